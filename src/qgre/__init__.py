@@ -1,0 +1,5 @@
+"""Reinforcement learning for language models on one GPU. Importing these names loads no torch."""
+
+from qgre.types import RewardResult
+
+__all__ = ["RewardResult"]

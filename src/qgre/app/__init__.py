@@ -1,0 +1,1 @@
+"""Use cases written against ports, the config, and the container that picks adapters."""

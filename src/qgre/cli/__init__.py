@@ -1,0 +1,31 @@
+"""The `qgre` command. Each subcommand is a module that imports its heavy needs only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from qgre.domain.errors import QgreError, UserError
+
+_COMMANDS = ("train", "init", "check", "score", "eval", "query", "report", "export", "bench")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"qgre.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except QgreError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, UserError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="qgre")
+def main() -> None:
+    """Train a language model by reinforcement learning, on answers that a program can check."""

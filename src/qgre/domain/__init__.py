@@ -1,0 +1,1 @@
+"""What QGRE decides, in plain Python: no tensors, files, clocks or global randomness."""

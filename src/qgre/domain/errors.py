@@ -1,0 +1,9 @@
+"""Failures whose message is the whole story, so that commands print them without a traceback."""
+
+
+class QgreError(Exception):
+    """The run cannot go on. Commands exit 1."""
+
+
+class UserError(QgreError):
+    """The user's input is wrong; the message names the cause and the mend. Commands exit 2."""

@@ -1,0 +1,99 @@
+"""The one place where the next-token shift happens."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from qgre.domain.records import Credit, PerToken, Rollout, TokenIds
+
+
+class AlignedLossFrame(Struct, frozen=True):
+    """One rollout as the model reads it: the input at `start + i` predicts `targets[i]`.
+
+    Every per-token tuple runs along `targets`. Inputs before `start` are context, and carry no loss.
+    """
+
+    input_ids: TokenIds
+    start: int
+    targets: TokenIds
+    sampler_logprobs: PerToken
+    advantages: PerToken
+    weight: float = 0.0
+    """Each token's share of the optimizer step's loss, so that micro-batches only add up."""
+    kept: Any = None
+    entropy_bonus: PerToken | None = None
+    kl_weights: PerToken | None = None
+    reference_logprobs: PerToken | None = None
+    lagged_logprobs: PerToken | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.targets)
+        if count == 0 or self.start < 0:
+            raise ValueError("a frame needs at least one context token and one completion token")
+        if len(self.input_ids) != self.start + count:
+            raise ValueError(f"{len(self.input_ids)} inputs cannot predict {count} targets from {self.start} on")
+        if (self.kl_weights is None) != (self.reference_logprobs is None):
+            raise ValueError("kl_weights and reference_logprobs come together")
+        for name in _PER_TOKEN:
+            values = getattr(self, name)
+            if values is not None and len(values) != count:
+                raise ValueError(f"{name} has {len(values)} values for {count} targets")
+
+    @classmethod
+    def around(cls, rollout: Rollout) -> Self:
+        """A frame with no credit, for reading log-probabilities."""
+        completion = rollout.completion
+        return cls(
+            input_ids=rollout.context_ids + completion.token_ids[:-1],
+            start=len(rollout.context_ids) - 1,
+            targets=completion.token_ids,
+            sampler_logprobs=completion.logprobs,
+            advantages=(0.0,) * rollout.length,
+            kept=completion.kept,
+        )
+
+    @classmethod
+    def of(cls, credits: Sequence[Credit], normaliser: "Normaliser") -> list[Self]:
+        """The frames of one optimizer step.
+
+        A rollout without signal gets no frame but still counts in the normaliser, so skipping it saves time and leaves
+        the gradient as it was. One whose reward failed counts for nothing.
+        """
+        counted = [credit for credit in credits if credit.scored.grade.error is None]
+        weights = normaliser.weights([credit.scored.rollout.length for credit in counted])
+        return [
+            replace(
+                cls.around(credit.scored.rollout),
+                advantages=credit.advantages,
+                weight=weight,
+                entropy_bonus=credit.entropy_bonus,
+                kl_weights=credit.kl_weights,
+                reference_logprobs=credit.reference_logprobs,
+                lagged_logprobs=credit.lagged_logprobs,
+            )
+            for credit, weight in zip(counted, weights, strict=True)
+            if credit.trains
+        ]
+
+
+_PER_TOKEN = ("sampler_logprobs", "advantages", "entropy_bonus", "kl_weights", "reference_logprobs", "lagged_logprobs")
+
+
+class Normaliser(Struct, frozen=True):
+    """How token losses add up over an optimizer step."""
+
+    loss_type: Literal["grpo", "dr_grpo", "dapo"]
+    max_tokens: int
+
+    def weights(self, lengths: Sequence[int]) -> list[float]:
+        """One token's weight, for each sequence."""
+        match self.loss_type:
+            case "grpo":
+                return [1 / (len(lengths) * length) for length in lengths]
+            case "dr_grpo":
+                return [1 / (len(lengths) * self.max_tokens) for _ in lengths]
+            case "dapo":
+                tokens = sum(lengths)
+                return [1 / tokens for _ in lengths]

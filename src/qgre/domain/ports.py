@@ -1,0 +1,153 @@
+"""What the engine needs from outside. Each call takes a whole batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from qgre.domain.frame import AlignedLossFrame
+from qgre.domain.records import Completion, Decoded, Grade, Message, PerToken, Prompt, Sampling, TokenIds
+from qgre.domain.reports import Evaluation, Event, StepReport, UpdateReport
+
+
+class Tokenizer(Protocol):
+    @property
+    def stop_token_ids(self) -> TokenIds:
+        """Every id that ends a completion."""
+        ...
+
+    def encode(self, conversations: Sequence[Sequence[Message]]) -> list[TokenIds]:
+        """Each conversation as a context that the model answers next."""
+        ...
+
+    def decode(self, token_ids: TokenIds) -> Decoded: ...
+
+
+class Sampler(Protocol):
+    def generate(self, contexts: Sequence[TokenIds], sampling: Sampling, seed: int) -> list[Completion]:
+        """One completion for each context, in order. The same weights and arguments give the same result."""
+        ...
+
+
+class WeightSync(Protocol):
+    def sync(self, dropout: float = 0.0, seed: int = 0) -> None:
+        """Hand the sampler the learner's weights, with that share of each LoRA A matrix masked.
+
+        Call it before the first generation, and before any that follows an update or a restore.
+        """
+        ...
+
+
+Policy = Literal["current", "reference", "lagged"]
+"""The learner's weights now, before any training, or `llds_lag` steps ago."""
+
+
+class Reading(Struct, frozen=True):
+    logprobs: PerToken
+    entropy: PerToken
+    """In nats, over the whole vocabulary at the sampling temperature."""
+    features: tuple[Any, ...] = ()
+    """For each probe, the mean hidden state just before that target. Only a Critic looks inside."""
+
+
+class Logprobs(Protocol):
+    def read(
+        self, frames: Sequence[AlignedLossFrame], policy: Policy = "current", probes: Sequence[Sequence[int]] = ()
+    ) -> list[Reading]:
+        """One pass without gradients. `probes`, if given, holds target indices for each frame."""
+        ...
+
+
+class HoldsTensors(Protocol):
+    def dump(self) -> dict[str, bytes]:
+        """Everything that an exact resume needs, as safetensors files by name."""
+        ...
+
+    def restore(self, files: Mapping[str, bytes]) -> None: ...
+
+
+class Learner(HoldsTensors, Protocol):
+    def update(self, frames: Sequence[AlignedLossFrame], step: int, lr: float) -> UpdateReport:
+        """Learn from one batch. Called once every step, even with no frames."""
+        ...
+
+
+class Critic(HoldsTensors, Protocol):
+    def predict(self, qualities: Sequence[str], features: Sequence[Any]) -> list[float]: ...
+
+    def fit(self, qualities: Sequence[str], features: Sequence[Any], scores: Sequence[float]) -> float:
+        """One step towards the scores; returns the mean squared error before it."""
+        ...
+
+
+class Engine(Struct, frozen=True):
+    """A loaded model behind its four ports. `model.engine: module:factory` names a function that returns one."""
+
+    sampler: Sampler
+    weights: WeightSync
+    logprobs: Logprobs
+    learner: Learner
+    paths: tuple[str, ...] = ()
+    """What start-up prints: the device, the precision and each code path in use."""
+
+
+class Answer(Struct, frozen=True):
+    """What a reward function is shown."""
+
+    prompt: Prompt
+    text: str
+    token_ids: TokenIds = ()
+
+
+class Reward(Protocol):
+    def grade(self, answers: Sequence[Answer]) -> list[Grade]:
+        """One grade for each answer, in order. A failing reward function shows as `Grade.error`, never by raising."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class Checkpoint(Struct, frozen=True):
+    step: int
+    states: dict[str, bytes]
+    """Each stateful part's struct, as JSON."""
+    tensors: dict[str, bytes]
+    """Safetensors files."""
+
+
+class Checkpoints(Protocol):
+    def save(self, checkpoint: Checkpoint) -> None:
+        """All or nothing, and durable on return."""
+        ...
+
+    def latest(self) -> Checkpoint | None:
+        """The newest that is whole."""
+        ...
+
+
+class RolloutLog(Protocol):
+    def append(self, report: StepReport | Evaluation) -> None: ...
+
+    def flush(self) -> None:
+        """Make what was appended durable; a checkpoint is saved only after this."""
+        ...
+
+    def rewind(self, step: int) -> None:
+        """Forget all that was logged after `step`, because those steps are about to run again."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class Metrics(Protocol):
+    def publish(self, event: Event) -> None:
+        """Returns quickly. A sink that cannot reach its store warns; it never stops training."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class Stateful(Protocol):
+    """A part that remembers. Its whole memory is one struct, which a checkpoint reads and assigns."""
+
+    state: Any

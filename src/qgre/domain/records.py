@@ -1,0 +1,135 @@
+"""What passes between the stages of a step: Prompt → Draw → Rollout → Scored → Credit."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+TokenIds = tuple[int, ...]
+PerToken = tuple[float, ...]
+Span = tuple[int, int]
+"""Half-open character offsets into a completion's text."""
+
+
+class Message(Struct, frozen=True, gc=False):
+    role: str
+    content: str
+
+
+class Prompt(Struct, frozen=True, gc=False):
+    id: str
+    messages: tuple[Message, ...]
+    metadata: dict[str, Any]
+    conversational: bool = False
+    """The row held messages rather than text; TRL-style rewards get it back in that form."""
+
+    @property
+    def text(self) -> str:
+        """What the user asked last."""
+        return next((message.content for message in reversed(self.messages) if message.role == "user"), "")
+
+
+class Placement(Struct, frozen=True):
+    """Where a prompt stood in the curriculum when it was drawn."""
+
+    skill: str | None = None
+    tier: str | None = None
+    phase: int = 1
+    active: tuple[str, ...] | None = None
+    """The qualities that earn credit; None means all that the reward reports."""
+    frontier: tuple[str, ...] = ()
+    """The qualities that keep the tier from its next phase."""
+
+
+class Draw(Struct, frozen=True):
+    """A request for one completion."""
+
+    prompt: Prompt
+    placement: Placement = Placement()
+    group: int = 0
+    """Draws of one batch that share a group are samples of the same context."""
+    hints: dict[str, str] = {}
+    """Hint text by quality. It joins the context; the reward sees the prompt without it."""
+
+
+class Sampling(Struct, frozen=True):
+    max_tokens: int
+    stop_token_ids: TokenIds = ()
+    temperature: float = 1.0
+    """Zero decodes greedily, for evaluation only."""
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+
+    @property
+    def truncates(self) -> bool:
+        """Some tokens cannot be drawn, so log-probabilities are renormalised over the rest."""
+        return self.top_k > 0 or self.top_p < 1.0 or self.min_p > 0.0
+
+
+class Completion(Struct, frozen=True):
+    token_ids: TokenIds
+    """Never empty. A stop token, if one was drawn, is the last."""
+    logprobs: PerToken
+    """Of each token, under the distribution it was drawn from."""
+    finish_reason: Literal["stop", "length"]
+    kept: Any = None
+    """The engine's own record of the tokens each draw could have been; it returns to the learner unread."""
+
+
+class Decoded(Struct, frozen=True):
+    text: str
+    ranges: tuple[Span, ...]
+    """Each token's characters. Tokens that share a character all hold it; a stop token's range is empty."""
+
+
+class Rollout(Struct, frozen=True):
+    draw: Draw
+    context_ids: TokenIds
+    completion: Completion
+    decoded: Decoded
+
+    @property
+    def length(self) -> int:
+        return len(self.completion.token_ids)
+
+
+class Grade(Struct, frozen=True):
+    """A reward function's verdict, validated: finite numbers, and spans that lie inside the text."""
+
+    reward: float = 0.0
+    scores: dict[str, float] = {}
+    """At least one quality, unless there is an error. A bare number is the quality `reward`."""
+    spans: dict[str, tuple[Span, ...]] = {}
+    weights: dict[str, float] = {}
+    """Each quality's weight in the sequence's advantage; 1 where absent."""
+    bad_spans: int = 0
+    """How many spans were clamped or dropped."""
+    error: str | None = None
+    """Why there is no verdict. Such a rollout is logged, and counts for nothing else."""
+
+
+class Scored(Struct, frozen=True):
+    rollout: Rollout
+    grade: Grade
+
+
+class QualityCredit(Struct, frozen=True):
+    baseline: float
+    advantage: float
+
+
+class Credit(Struct, frozen=True):
+    """What one rollout teaches. Every per-token tuple is as long as the completion."""
+
+    scored: Scored
+    qualities: dict[str, QualityCredit]
+    """The active qualities; empty when the reward failed."""
+    advantages: PerToken
+    trains: bool
+    """False when the reward failed, or when there is too little signal to pay for a training pass."""
+    entropy_bonus: PerToken | None = None
+    kl_weights: PerToken | None = None
+    """The KL coefficient times each token's regional multiplier."""
+    reference_logprobs: PerToken | None = None
+    lagged_logprobs: PerToken | None = None
