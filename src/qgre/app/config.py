@@ -1,0 +1,238 @@
+"""The config file's shape. Bounds are checked on loading, and docs/config.md is generated from the descriptions."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import field
+
+from qgre.domain.settings import (
+    Count,
+    Decay,
+    EgrsConfig,
+    GrpoConfig,
+    LabelSegmenterConfig,
+    Name,
+    Natural,
+    NonNegative,
+    Positive,
+    Rate,
+    Section,
+    Share,
+    SpoConfig,
+    TutorialConfig,
+    VprmConfig,
+    about,
+)
+
+Auto = Literal["auto"]
+
+
+class RewardSpec(Section, frozen=True, kw_only=True):
+    """One of several reward functions."""
+
+    function: Annotated[Name, about("A built-in task, `module:function` or `path.py:function`.")]
+    weight: Annotated[float, about("Its weight among the functions.")] = 1.0
+    name: Annotated[Name | None, about("The name of its quality; the function's own if unset.")] = None
+
+
+class ModelConfig(Section, frozen=True, kw_only=True):
+    """The base model, its adapter, and the engine that runs them."""
+
+    path: Annotated[Name, about("A model folder, or a name on the Hugging Face Hub.")]
+    engine: Annotated[Name, about("`auto`, `torch`, `vllm`, `unsloth` or `module:factory`.")] = "auto"
+    device: Annotated[Name, about("`auto`, `cpu`, `cuda`, `cuda:<n>` or `mps`.")] = "auto"
+    dtype: Annotated[
+        Literal["auto", "bfloat16", "float16", "float32"], about("The precision of the base weights and activations.")
+    ] = "auto"
+    trust_remote_code: Annotated[bool, about("Run Python code that comes with the model.")] = False
+    memory_limit_gib: Annotated[Positive | None, about("A cap on GPU memory, which micro-batches plan for.")] = None
+    adapter_path: Annotated[Name | None, about("A PEFT adapter to start from.")] = None
+    lora_rank: Annotated[Count, about("The rank of the LoRA matrices.")] = 8
+    lora_alpha: Annotated[Positive, about("The adapter's output is scaled by alpha / rank.")] = 16.0
+    lora_target_modules: Annotated[
+        Literal["auto", "all-linear"] | list[Name],
+        about("The layers to adapt; `auto` is the seven projections if the model has them, else all linear layers."),
+    ] = "auto"
+    modules_to_save: Annotated[list[Name], about("Modules trained in full, such as `lm_head`.")] = []
+    load_in_4bit: Annotated[Auto | bool, about("Hold the base weights in NF4.")] = "auto"
+    fast_inference: Annotated[bool, about("Sample on the engine's fast path.")] = True
+    gpu_memory_utilization: Annotated[Rate, about("The share of the GPU's memory that vLLM may take.")] = 0.35
+    weight_sync_strategy: Annotated[
+        Literal["auto", "direct_copy", "merge"],
+        about("The sampler reads the live adapter (`direct_copy`), or a merged 16-bit copy of its own (`merge`)."),
+    ] = "auto"
+    max_lora_rank: Annotated[Natural, about("The rank that vLLM makes room for; 0 derives it.")] = 0
+    pad_token: Annotated[Name, about("The padding token.")] = "auto"
+    pad_token_id: Annotated[Auto | Natural, about("The padding token's id.")] = "auto"
+
+
+class DataConfig(Section, frozen=True, kw_only=True):
+    """The prompts, and the tiers of difficulty among them."""
+
+    train_files: Annotated[list[Name], about("Files, globs, folders, `task:` or `hf:` sources to train on.")] = []
+    eval_files: Annotated[list[Name], about("Sources of held-out prompts.")] = []
+    eval_fraction: Annotated[Decay, about("The share of the training prompts to hold out.")] = 0.0
+    eval_limit: Annotated[Count | None, about("Evaluate on at most this many held-out prompts.")] = None
+    max_prompt_length: Annotated[Count, about("Prompts of more tokens are left out, and counted.")] = 3200
+    train_batch_size: Annotated[Count, about("Prompts drawn for each step.")] = 16
+    prompt_column: Annotated[
+        Name, about("The column of text or messages; `auto` tries `prompt`, `question`, `problem` and `messages`.")
+    ] = "auto"
+    metadata_columns: Annotated[
+        Literal["all"] | list[Name], about("The columns that the reward sees; dotted paths reach into nested values.")
+    ] = "all"
+    system_prompt_column: Annotated[Name | None, about("The column that holds each row's system prompt.")] = None
+    system_prompt: Annotated[str | None, about("The system prompt of every row that has none of its own.")] = None
+    chat_template_kwargs: Annotated[dict[str, Any], about("Passed to the chat template, as `enable_thinking` is.")] = {}
+    difficulty_column: Annotated[Name | None, about("The column that names each prompt's tier.")] = None
+    tier_order: Annotated[list[str], about("The tiers, easiest first.")] = []
+    initial_tiers: Annotated[list[str], about("The tiers open at the start; the first if unset.")] = []
+    tier_advance_threshold: Annotated[float, about("The mastery that open tiers need before the next opens.")] = 0.85
+    tier_advance_quality_phase: Annotated[Count, about("The phase they must reach; at most the last.")] = 3
+
+
+class GenerationConfig(Section, frozen=True, kw_only=True):
+    """How completions are sampled."""
+
+    temperature: Annotated[Positive, about("The sampling temperature.")] = 1.0
+    top_p: Annotated[Rate, about("Sample from the likeliest tokens that hold this much probability.")] = 1.0
+    top_k: Annotated[Natural, about("Sample from this many likeliest tokens; 0, -1 and `off` keep all.")] = 0
+    min_p: Annotated[Share, about("Drop tokens less likely than this share of the likeliest.")] = 0.0
+    max_tokens: Annotated[Count, about("The longest completion.")] = 4096
+    repetition_penalty: Annotated[Positive, about("Above 1, tokens already seen become less likely.")] = 1.0
+    stop_token_ids: Annotated[Auto | list[Natural], about("Ids that end a completion; `auto` is the model's.")] = "auto"
+    max_logprobs: Annotated[Natural, about("The most log-probabilities that vLLM returns for a token.")] = 5
+    lora_dropout_rate: Annotated[Decay, about("The share of each LoRA A matrix masked while sampling.")] = 0.0
+    lora_dropout_anneal_steps: Annotated[Natural, about("The steps over which that share falls to 0.")] = 500
+
+
+class AlgorithmConfig(Section, frozen=True, kw_only=True):
+    """From scores to each token's advantage, and from advantages to the loss."""
+
+    mode: Annotated[Literal["spo", "grpo"], about("Running baselines (`spo`), or a group's mean (`grpo`).")] = "spo"
+    loss_type: Annotated[
+        Literal["grpo", "dr_grpo", "dapo"],
+        about("Token losses are averaged by sequence (`grpo`), over `max_tokens` (`dr_grpo`) or by batch (`dapo`)."),
+    ] = "grpo"
+    clip_ratio_low: Annotated[Share, about("The probability ratio is clipped at 1 minus this.")] = 0.2
+    clip_ratio_high: Annotated[NonNegative, about("The probability ratio is clipped at 1 plus this.")] = 0.28
+    step_qualities: Annotated[
+        dict[Count, list[Name]], about("Each step's qualities; phase k trains steps 1 to k. Unset, all are step 1.")
+    ] = {}
+    step_region_map: Annotated[dict[Count, Count], about("Sends a step to another step's region.")] = {}
+    credit: Annotated[
+        Literal["auto", "spans", "regions", "sequence"], about("What decides the tokens that a quality owns.")
+    ] = "auto"
+    sequence_credit: Annotated[Share, about("The share of an owned token's advantage taken from the mean.")] = 0.3
+    segmenter: Annotated[
+        Name, about("`uniform`, `qwen3_xml`, `label`, `hamiltonian`, `hif_json` or `module:function`.")
+    ] = "uniform"
+    use_fused_logprobs: Annotated[bool, about("Never hold the logits of all tokens at once.")] = True
+    use_triton_logprobs: Annotated[bool, about("On CUDA, take log-probabilities through the Triton kernel.")] = True
+    advantage_scale: Annotated[Positive, about("Multiplies every advantage.")] = 1.0
+    min_completion_tokens: Annotated[Natural, about("A shorter completion scores 0 and is pushed down.")] = 0
+    spo_filter_threshold: Annotated[NonNegative, about("Skip rollouts whose advantages are all smaller.")] = 0.001
+    llds_coef: Annotated[NonNegative, about("Penalises a fall in the likelihood of good completions.")] = 0.05
+    llds_lag: Annotated[Natural, about("Measure that fall against the adapter of this many steps ago.")] = 0
+    kl_coef: Annotated[NonNegative, about("The weight of the KL to the starting policy; alias `kl_cov_ratio`.")] = 0.0
+    reference_policy_kl_type: Annotated[Literal["k1", "k2", "k3"], about("The KL estimator.")] = "k3"
+    kl_think_multiplier: Annotated[NonNegative, about("Scales the KL in `THINK` regions.")] = 0.1
+    kl_format_multiplier: Annotated[NonNegative, about("Scales the KL in `FORMAT` regions.")] = 2.0
+    kl_step_multiplier: Annotated[NonNegative, about("Scales the KL in `STEP_<n>` regions.")] = 1.0
+    lambda_return: Annotated[Decay, about("The share of credit that flows back from the next token.")] = 0.0
+    length_penalty_coef: Annotated[NonNegative, about("Takes this times relative length off the advantage.")] = 0.0
+    length_penalty_threshold: Annotated[float, about("The batch accuracy above which that penalty applies.")] = 0.5
+    length_shaping: Annotated[
+        Literal["off", "brevity_bonus", "gr3"],
+        about("Scale scores by length: of correct completions (`brevity_bonus`), or of all (`gr3`)."),
+    ] = "off"
+    length_shaping_alpha: Annotated[NonNegative, about("The strength of `gr3`.")] = 0.33
+    frontier_amplification: Annotated[NonNegative, about("Extra weight on qualities that block the next phase.")] = 2.0
+    attention_constrained_advantage: Annotated[bool, about("ERIC: damp positive advantages on key tokens.")] = False
+    attention_constraint_strength: Annotated[NonNegative, about("How strongly ERIC damps.")] = 1.0
+    eric_mode: Annotated[
+        Literal["entropy_position", "entropy", "position"], about("Key tokens are the certain, the early, or both.")
+    ] = "entropy_position"
+    attention_position_decay: Annotated[Auto | NonNegative, about("The exponent of ERIC's position term.")] = "auto"
+    spo: SpoConfig = SpoConfig()
+    grpo: GrpoConfig = GrpoConfig()
+    label_segmenter: LabelSegmenterConfig = LabelSegmenterConfig()
+
+
+class TrainingConfig(Section, frozen=True, kw_only=True):
+    """The optimizer, the schedule, phases, checkpoints and reward workers."""
+
+    total_steps: Annotated[Count, about("The length of the run.")] = 800
+    lr: Annotated[NonNegative, about("The peak learning rate.")] = 5e-6
+    warmup_steps: Annotated[Natural, about("The steps over which the learning rate rises.")] = 10
+    lr_scheduler: Annotated[Literal["cosine", "linear", "constant"], about("Its course after warm-up.")] = "cosine"
+    optimizer: Annotated[
+        Literal["auto", "adamw", "adamw8bit"], about("`auto` is `adamw8bit` on CUDA, and `adamw` elsewhere.")
+    ] = "auto"
+    updates_per_batch: Annotated[Count, about("Optimizer updates on each batch of completions.")] = 1
+    gradient_accumulation_steps: Annotated[Count, about("Batches that make up one optimizer step.")] = 1
+    micro_batch_tokens: Annotated[Auto | Count, about("The most tokens in one training pass.")] = "auto"
+    activation_checkpointing: Annotated[Auto | bool, about("Recompute activations to save memory.")] = "auto"
+    max_grad_norm: Annotated[Positive, about("The gradient's norm is clipped at this.")] = 1.0
+    embedding_lr_ratio: Annotated[NonNegative, about("Scales the learning rate of `modules_to_save`.")] = 0.1
+    save_freq: Annotated[Natural, about("Steps between checkpoints; 0 saves only at the end.")] = 50
+    keep_checkpoints: Annotated[Count, about("How many of the newest checkpoints are kept.")] = 3
+    eval_freq: Annotated[Natural, about("Steps between evaluations; 0 evaluates before and after only.")] = 0
+    mastery_threshold: Annotated[float, about("The mean score at which a tier enters its next phase.")] = 0.8
+    quality_window_size: Annotated[Count, about("How many recent scores that mean is taken over.")] = 20
+    stagnation_timeout: Annotated[Count, about("Steps in one phase before a tier is called stagnant.")] = 200
+    plateau_window: Annotated[Count, about("The steps over which a plateau is measured.")] = 50
+    plateau_threshold: Annotated[NonNegative, about("A smaller gain over that window is a plateau.")] = 0.02
+    kv_cache_flush_freq: Annotated[Natural, about("Steps between flushes of vLLM's cache; 0 is never.")] = 50
+    seed: Annotated[int, about("The seed of the whole run; -1 draws one and records it.", ge=-1, le=2**63 - 1)] = -1
+    log_attention_patterns: Annotated[bool, about("Log attention entropy, collapse and fragmentation.")] = False
+    attention_log_freq: Annotated[Count, about("Steps between those measurements.")] = 10
+    reward_timeout: Annotated[Positive, about("Seconds that the reward may take over one completion.")] = 10.0
+    reward_workers: Annotated[Auto | Count, about("Processes that run the reward.")] = "auto"
+    reward_memory_gib: Annotated[Positive, about("The memory that each of them may use.")] = 4.0
+
+
+class LoraProConfig(Section, frozen=True, kw_only=True):
+    """Adjusts LoRA's gradients so that the update follows that of full fine-tuning."""
+
+    enabled: Annotated[bool, about("Use LoRA-Pro.")] = False
+    variant: Annotated[
+        Literal["low_memory", "full"], about("`full` keeps Adam's moments at the size of the base weights.")
+    ] = "low_memory"
+    beta1: Annotated[Decay, about("The decay of the first moment.")] = 0.9
+    beta2: Annotated[Decay, about("The decay of the second moment.")] = 0.999
+    grad_scale: Annotated[Positive, about("Multiplies the adjusted gradients.")] = 1.0
+    grad_floor: Annotated[NonNegative, about("A floor that keeps the adjustment stable near zero.")] = 1e-7
+
+
+class LoggingConfig(Section, frozen=True, kw_only=True):
+    """Where a run's records go."""
+
+    output_dir: Annotated[Name, about("The run folder.")] = "output"
+    mlflow_experiment: Annotated[Name, about("The MLflow experiment's name.")] = "qgre-training"
+    mlflow_tracking_uri: Annotated[Name | None, about("An MLflow server; a store in the run folder if unset.")] = None
+    metrics: Annotated[list[Name], about("Where metrics go: `console`, `mlflow` or `module:factory`.")] = field(
+        default_factory=lambda: ["console", "mlflow"]
+    )
+    completion_dir: Annotated[Name | None, about("The completion log's folder; in the run folder if unset.")] = None
+    checkpoint_dir: Annotated[Name | None, about("The checkpoints' folder; in the run folder if unset.")] = None
+    log_freq: Annotated[Count, about("Steps between progress lines.")] = 5
+    grad_log_freq: Annotated[Natural, about("Steps between measurements of the gradient; 0 is never.")] = 10
+
+
+class Config(Section, frozen=True, kw_only=True):
+    """Everything that a run is told."""
+
+    reward: Annotated[
+        Name | list[Name | RewardSpec] | None,
+        about("A built-in task, `module:function`, `path.py:function`, or a list of them."),
+    ] = None
+    model: ModelConfig
+    data: DataConfig = DataConfig()
+    generation: GenerationConfig = GenerationConfig()
+    algorithm: AlgorithmConfig = AlgorithmConfig()
+    training: TrainingConfig = TrainingConfig()
+    vprm: VprmConfig = VprmConfig()
+    egrs: EgrsConfig = EgrsConfig()
+    tutorial: TutorialConfig = TutorialConfig()
+    lora_pro: LoraProConfig = LoraProConfig()
+    logging: LoggingConfig = LoggingConfig()
