@@ -1,0 +1,132 @@
+"""Skills, tiers and phases together: what is drawn, and what the results open."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from random import Random
+
+from qgre.domain.curriculum.phases import PhaseRules, Phases
+from qgre.domain.curriculum.priority import Expected, Pick, Pool
+from qgre.domain.curriculum.roster import Cell, Roster
+from qgre.domain.curriculum.skills import SkillTree, measured_by
+from qgre.domain.curriculum.stagnation import Stagnation, StagnationRules
+from qgre.domain.curriculum.tiers import TierRules, Tiers
+from qgre.domain.ports import Stateful
+from qgre.domain.records import Draw, Grade, Placement, Prompt, Scored
+from qgre.domain.reports import CurriculumStatus, Notice, TierStatus
+from qgre.domain.settings import TutorialConfig
+
+
+class Curriculum:
+    def __init__(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        tutorial: TutorialConfig,
+        difficulty_column: str | None,
+        tiers: TierRules,
+        phases: PhaseRules,
+        stagnation: StagnationRules,
+    ) -> None:
+        self._tutorial = tutorial
+        self._tree = SkillTree(tutorial.skill_tree if tutorial.enabled else {}, tutorial.sequential_mastery)
+        self.roster = Roster(prompts, self._tree.skills, difficulty_column)
+        self._tiers = Tiers(tiers, self.roster.tiers)
+        self._phases = Phases(phases)
+        self._stagnation = Stagnation(stagnation)
+        self.parts: dict[str, Stateful] = {
+            "skills": self._tree,
+            "tiers": self._tiers,
+            "phases": self._phases,
+            "stagnation": self._stagnation,
+        }
+
+    @property
+    def paused(self) -> bool:
+        return self._tree.complete and self._tutorial.post_mastery_behavior == "pause"
+
+    def notices(self) -> list[Notice]:
+        """Where the config and the data do not quite meet."""
+        gated = [cell.tier for cell in self.roster.cells if cell.skill is None]
+        return self.roster.notices() + self._tiers.notices(gated)
+
+    def draw(self, count: int, samples: int, expected: Expected, rng: Random) -> list[Draw]:
+        """`count` prompts, each as a group of `samples` draws."""
+        training, review = self._pools()
+        picks: list[Pick] = []
+        for skill, slots in self._review_slots(list(review), count, rng).items():
+            picks += review[skill].sample(min(slots, len(review[skill])), expected, rng)
+        picks += training.sample(count - len(picks), expected, rng)
+        return [Draw(*pick, group=group) for group, pick in enumerate(picks) for _ in range(samples)]
+
+    def required(self, placement: Placement) -> tuple[str, ...]:
+        """The qualities that a rollout's grade must hold."""
+        measure = measured_by(self._tree.skills[placement.skill]) if placement.skill else None
+        return (*(placement.active or ()), *([measure] if measure else []))
+
+    def record(self, scored: Sequence[Scored]) -> list[Notice]:
+        by_skill, by_tier = defaultdict(list), defaultdict(list)
+        for placement, grades in _visits(scored):
+            by_tier[placement.tier].append(grades)
+            if placement.skill is not None:
+                by_skill[placement.skill].append(grades)
+        was_complete = self._tree.complete
+        notices = self._tree.record(by_skill)
+        if self._tree.complete and not was_complete:
+            notices.append(Notice("Every skill is mastered.", "milestone"))
+        for tier, visits in by_tier.items():
+            notices += self._phases.record(tier, visits) + self._stagnation.record(tier, self._phases)
+        return notices + self._tiers.advance(self._phases)
+
+    def status(self) -> CurriculumStatus:
+        tiers = tuple(
+            TierStatus(
+                name=tier,
+                open=self._tiers.is_open(tier),
+                phase=self._phases.phase(tier),
+                mastery=self._phases.mastery(tier),
+                stagnant=self._stagnation.cause(tier) is not None,
+            )
+            for tier in self._tiers.names
+        )
+        return CurriculumStatus(self._tree.status(), tiers, self._phases.last)
+
+    def _pools(self) -> tuple[Pool, dict[str, Pool]]:
+        """The prompts in training, and those of each skill under review."""
+        standings = self._tree.standings()
+        everything = self._tree.complete and self._tutorial.post_mastery_behavior == "continue_all"
+        untracked = everything or not standings or self._tutorial.untracked_always_active
+        training: list[Cell] = []
+        review: dict[str, list[Cell]] = defaultdict(list)
+        for cell in self.roster.cells:
+            if cell.skill is None:
+                if untracked and self._tiers.is_open(cell.tier):
+                    training.append(cell)
+            elif everything or standings[cell.skill] == "training":
+                training.append(cell)
+            elif standings[cell.skill] == "mastered":
+                review[cell.skill].append(cell)
+        if not training:
+            return self._pool([cell for cells in review.values() for cell in cells]), {}
+        return self._pool(training), {skill: self._pool(cells) for skill, cells in review.items()}
+
+    def _review_slots(self, mastered: Sequence[str], count: int, rng: Random) -> Counter[str]:
+        """Mastered skills share one review probability, so that review does not grow to crowd out what is new."""
+        offers = rng.choices(mastered, k=count) if mastered else []
+        return Counter(skill for skill in offers if rng.random() < self._tree.skills[skill].review_probability)
+
+    def _pool(self, cells: Sequence[Cell]) -> Pool:
+        return Pool([(self.roster.cells[cell], self._placement(cell)) for cell in cells])
+
+    def _placement(self, cell: Cell) -> Placement:
+        phases, tier = self._phases, cell.tier
+        return Placement(cell.skill, tier, phases.phase(tier), phases.active(tier), phases.frontier(tier))
+
+
+def _visits(scored: Sequence[Scored]) -> Iterable[tuple[Placement, list[Grade]]]:
+    """The grades that count for mastery, by group: eight completions of one prompt show no more breadth than one."""
+    visits: dict[int, tuple[Placement, list[Grade]]] = {}
+    for item in scored:
+        draw = item.rollout.draw
+        if item.grade.error is None and not draw.hints:
+            visits.setdefault(draw.group, (draw.placement, []))[1].append(item.grade)
+    return visits.values()

@@ -1,0 +1,53 @@
+"""Priority sampling (arXiv 2509.13232): a prompt that the model solves half the time teaches most."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from random import Random
+
+from qgre.domain.records import Placement, Prompt
+
+Expected = Callable[[Prompt, Placement], float]
+"""The score that a prompt is expected to get, in [0, 1]."""
+Pick = tuple[Prompt, Placement]
+
+_FLOOR = 0.05
+_CEILING = 0.5 + _FLOOR
+
+
+def priority(expected: float) -> float:
+    return math.sqrt(max(0.0, expected * (1 - expected))) + _FLOOR
+
+
+class Pool:
+    """Lists of prompts read as one, without copying them."""
+
+    def __init__(self, shelves: Sequence[tuple[Sequence[Prompt], Placement]]) -> None:
+        self._shelves = shelves
+        self._starts = [0, *accumulate(len(prompts) for prompts, _ in shelves)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Pick:
+        shelf = bisect_right(self._starts, index) - 1
+        prompts, placement = self._shelves[shelf]
+        return prompts[index - self._starts[shelf]], placement
+
+    def sample(self, count: int, expected: Expected, rng: Random) -> list[Pick]:
+        """No prompt comes twice before all have come once."""
+        if count >= len(self):
+            indices = [*range(len(self)), *(self._pick(expected, rng) for _ in range(count - len(self)))]
+            return [self[index] for index in indices]
+        taken: dict[int, None] = {}
+        while len(taken) < count:
+            taken[self._pick(expected, rng)] = None
+        return [self[index] for index in taken]
+
+    def _pick(self, expected: Expected, rng: Random) -> int:
+        """Rejection sampling: priorities lie within a factor of 11, so a pick takes that many tries at any size."""
+        while True:
+            index = rng.randrange(len(self))
+            if rng.random() * _CEILING < priority(expected(*self[index])):
+                return index
