@@ -1,10 +1,11 @@
 """What a reward function returns."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
 from typing import Any
 
-__all__ = ["RewardResult"]
+__all__ = ["RewardResult", "spans_of"]
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,18 @@ class RewardResult:
     scores: Mapping[str, float] = field(default_factory=dict)
     scored_spans: Mapping[str, Mapping[str, Any] | Sequence[tuple[int, int]]] = field(default_factory=dict)
     phase: InitVar[int | None] = None
+
+
+def spans_of(
+    pattern: str | re.Pattern[str], text: str, *, group: int | str = 0, last: bool = False, flags: int = 0
+) -> list[tuple[int, int]]:
+    """Where a regular expression matches, in the form that `scored_spans` takes.
+
+    `group` narrows each span to a capture group, and `last` keeps only the final one. Empty matches are left out.
+
+    >>> spans_of(r"x = (\\d+)", "x = 3, no, x = 42", group=1, last=True)
+    [(15, 17)]
+    """
+    spans = [match.span(group) for match in re.finditer(pattern, text, flags)]
+    spans = [(start, end) for start, end in spans if start < end]
+    return spans[-1:] if last else spans

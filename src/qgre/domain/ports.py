@@ -97,6 +97,9 @@ class Answer(Struct, frozen=True):
     prompt: Prompt
     text: str
     token_ids: TokenIds = ()
+    done_steps: int = 0
+    total_steps: int = 0
+    """How far the run has come; TRL-style functions read both from `trainer_state`."""
 
 
 class Reward(Protocol):

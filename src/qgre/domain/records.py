@@ -107,6 +107,8 @@ class Grade(Struct, frozen=True):
     """How many spans were clamped or dropped."""
     error: str | None = None
     """Why there is no verdict. Such a rollout is logged, and counts for nothing else."""
+    abstained: tuple[str, ...] = ()
+    """Qualities whose function, one of several, returned None: they do not apply here, and are not missing."""
 
 
 class Scored(Struct, frozen=True):

@@ -1,0 +1,27 @@
+"""The user's reward functions behind the Reward port, run in worker processes that can be killed."""
+
+from typing import Any, Literal
+
+import psutil
+
+from qgre.adapters.rewards.grader import PooledReward
+from qgre.adapters.rewards.messages import Setup
+from qgre.adapters.rewards.pool import Pool
+from qgre.adapters.rewards.sources import sources_of
+from qgre.domain.ports import Reward
+
+__all__ = ["open_reward"]
+
+_MOST_AUTO_WORKERS = 8
+
+
+def open_reward(
+    reward: Any, *, timeout: float = 10.0, workers: int | Literal["auto"] = "auto", memory_gib: float = 4.0
+) -> Reward:
+    """Start workers for a reference, a callable, or a list of them, each with an optional weight.
+
+    `timeout` is in seconds a sample; `memory_gib` bounds each worker with its children, and 0 lifts the bound.
+    Raises UserError if the reward cannot be loaded.
+    """
+    size = min(_MOST_AUTO_WORKERS, psutil.cpu_count() or 1) if workers == "auto" else workers
+    return PooledReward(Pool(Setup(sources_of(reward), int(memory_gib * 2**30)), size), timeout)

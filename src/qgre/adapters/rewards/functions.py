@@ -1,0 +1,116 @@
+"""Loads reward functions, and reads from each signature how it wants to be called."""
+
+import inspect
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from inspect import Parameter
+from typing import Any, NamedTuple
+
+from qgre.adapters.plugins import resolve
+from qgre.adapters.rewards.messages import Function, Source
+from qgre.adapters.rewards.trl import trl_arguments
+from qgre.domain.errors import UserError
+from qgre.domain.ports import Answer
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_ROLES = ("prompt", "completion", "metadata")
+
+
+class Loaded(NamedTuple):
+    function: Function
+    invoke: Callable[[Sequence[Answer]], Any]
+
+
+def load(sources: Sequence[Source]) -> list[Loaded]:
+    loaded: dict[str, Loaded] = {}
+    for source in sources:
+        for target in _callables(source):
+            name = next(name for name in _names(source.name or _name_of(target)) if name not in loaded)
+            loaded[name] = _bind(target, name, source.weight)
+    return list(loaded.values())
+
+
+def _callables(source: Source) -> Sequence[Callable[..., Any]]:
+    """A reference may name a list of functions, like the one a TRL script passes as `reward_funcs`."""
+    found = resolve(source.code) if isinstance(source.code, str) else _unpickled(source.code)
+    targets = found if isinstance(found, list | tuple) and found else [found]
+    for target in targets:
+        if inspect.isclass(target):
+            raise UserError(f"The reward {target.__name__} is a class. Name a function, or an instance of the class.")
+        if not callable(target):
+            raise UserError(f"The reward {source.code!r} holds a {type(target).__name__}. Name a function.")
+    return targets
+
+
+def _unpickled(code: bytes) -> Any:
+    try:
+        return pickle.loads(code)
+    except Exception as error:
+        raise UserError(
+            f"The reward could not be rebuilt in a worker process ({type(error).__name__}: {error}). "
+            "Move it to a file and name it as path.py:function."
+        ) from error
+
+
+def _name_of(target: Callable[..., Any]) -> str:
+    if isinstance(target, partial):
+        return getattr(target, "__name__", None) or _name_of(target.func)
+    return getattr(target, "__name__", type(target).__name__).strip("<>")
+
+
+def _names(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}_{number}" for number in range(2, 2**31))
+
+
+def _bind(target: Callable[..., Any], name: str, weight: float) -> Loaded:
+    try:
+        signature = inspect.signature(target)
+    except ValueError as error:
+        raise UserError(f"The reward {name} has no signature to read. Wrap it in a Python function.") from error
+    parameters = list(signature.parameters.values())
+    if _is_trl_style(parameters):
+        takes_all = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
+        wanted = None if takes_all else set(signature.parameters)
+        return Loaded(Function(name, weight, batched=True), lambda answers: target(**trl_arguments(answers, wanted)))
+    roles = _positional_roles([parameter for parameter in parameters if parameter.kind in _POSITIONAL])
+    keywords = [each.name for each in parameters if each.kind is Parameter.KEYWORD_ONLY and each.name in _ROLES]
+    try:
+        signature.bind(*roles, **dict.fromkeys(keywords))
+        fits = "completion" in (*roles, *keywords) and "solution_str" not in signature.parameters  # as verl names it
+    except TypeError:
+        fits = False
+    if not fits:
+        raise UserError(
+            f"The reward {name} takes ({', '.join(signature.parameters)}). It must take (completion, metadata), "
+            "(prompt, completion, metadata) or, in TRL's style, (completions, **kwargs)."
+        )
+    return Loaded(Function(name, weight, batched=False), partial(_call_with_one, target, roles, keywords))
+
+
+def _is_trl_style(parameters: Sequence[Parameter]) -> bool:
+    named = {parameter.name for parameter in parameters if parameter.kind not in _VARIADIC}
+    if not named:
+        return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
+    return "completion" not in named and bool(named & {"prompts", "completions", "completion_ids"})
+
+
+def _positional_roles(parameters: Sequence[Parameter]) -> tuple[str, ...]:
+    """Names decide where they are ours, and the count where they are not."""
+    names = [parameter.name for parameter in parameters]
+    required = sum(parameter.default is Parameter.empty for parameter in parameters)
+    if set(names[:3]) <= set(_ROLES):
+        return tuple(names[:3])
+    if required >= 3 or names[0] == "prompt" or names[1:2] == ["completion"] or names[2:3] in (["meta"], ["metadata"]):
+        return _ROLES[: len(names)]
+    return _ROLES[1 : len(names) + 1]
+
+
+def _call_with_one(
+    target: Callable[..., Any], roles: Sequence[str], keywords: Sequence[str], answers: Sequence[Answer]
+) -> Any:
+    (answer,) = answers
+    values = {"prompt": answer.prompt.text, "completion": answer.text, "metadata": answer.prompt.metadata}
+    return target(*(values[role] for role in roles), **{role: values[role] for role in keywords})

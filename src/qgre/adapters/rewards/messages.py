@@ -1,0 +1,53 @@
+"""What passes between the trainer and a reward worker."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from qgre.domain.ports import Answer
+from qgre.domain.records import Grade
+
+
+class Source(Struct, frozen=True):
+    code: str | bytes
+    """A reference, or a pickled callable."""
+    weight: float = 1.0
+    name: str | None = None
+
+
+class Setup(Struct, frozen=True):
+    """The trainer's first message."""
+
+    sources: tuple[Source, ...]
+    memory_bytes: int
+
+
+class Function(Struct, frozen=True):
+    """A worker that has loaded its sources answers the setup with a list of these, or else with the reason as text."""
+
+    name: str
+    weight: float
+    batched: bool
+    """It is in TRL's style, and takes a whole batch in one call."""
+
+
+class Call(Struct, frozen=True):
+    function: int
+    answers: tuple[Answer, ...]
+    seconds: float
+    """How long it may take."""
+
+
+class Graded(Struct, frozen=True):
+    grades: list[Grade | None]
+    """One for each answer; None where the function returned None."""
+    seconds: float
+
+
+class Failed(Struct, frozen=True):
+    cause: Literal["exception", "time", "memory", "death", "load"]
+    """A worker lives on only after an `exception`."""
+    error: str
+
+
+Outcome = Graded | Failed

@@ -1,0 +1,106 @@
+"""The trainer's handle on one worker."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+from typing import Any
+
+import psutil
+
+from qgre.adapters.rewards.messages import Call, Failed, Setup
+from qgre.adapters.rewards.warden import SIGNALLED
+
+_LOAD_SECONDS = 300.0
+_CLEAN_UP_SECONDS = 5.0
+# Not multiprocessing: its `spawn` runs the user's __main__ again, and its `fork` would copy torch and CUDA.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; given = sys.argv[1:3]; del sys.argv[1:]; "
+    "from qgre.adapters.rewards.worker import main; main(*map(int, given))"
+)
+# The workers are the parallelism, and a resumed run must see the same string hashes.
+_DEFAULT_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "PYTHONHASHSEED": "0"}
+_STDERR = 2
+
+
+class WorkerProcess:
+    """It is loading, idle, or busy with one call."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=_STDERR,  # What a reward prints must not mix with a command's own output.
+                pass_fds=[theirs.fileno()],
+                env=_DEFAULT_ENVIRONMENT | os.environ,
+                start_new_session=True,  # Ctrl-C reaches the trainer alone, which then finishes its step.
+            )
+        self._memory_bytes = setup.memory_bytes
+        self.loading = True
+        self.ticket: int | None = None
+        self._send(setup, _LOAD_SECONDS)
+
+    @property
+    def idle(self) -> bool:
+        return not self.loading and self.ticket is None
+
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
+    def start(self, ticket: int, call: Call) -> None:
+        self.ticket = ticket
+        self._send(call, call.seconds)
+
+    def receive(self) -> Any:
+        """The worker's next message, or why there will be none."""
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return Failed("death", f"The reward's process {_ending(self.stop(grace=1.0))}.")
+
+    def breach(self) -> Failed | None:
+        """The limit that the worker has passed, if any."""
+        if time.monotonic() - self._started > self._seconds:
+            advice = "" if self.loading else " (training.reward_timeout)"
+            return Failed("time", f"The reward timed out after {self._seconds:.3g} s{advice}.")
+        if self._memory_bytes and self._resident_bytes() > self._memory_bytes:
+            gib = self._memory_bytes / 2**30
+            return Failed("memory", f"The reward took more than {gib:.3g} GiB of memory (training.reward_memory_gib).")
+        return None
+
+    def stop(self, grace: float = 0.0) -> int:
+        """Hang up, give the worker `grace` seconds to leave, then end it and its descendants. Returns its status."""
+        self.connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            return self._warden.wait(grace)
+        self._warden.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            return self._warden.wait(_CLEAN_UP_SECONDS)
+        self._warden.kill()
+        return self._warden.wait()
+
+    def _send(self, message: Setup | Call, seconds: float) -> None:
+        with suppress(ConnectionError):  # The next `receive` says how the worker died.
+            self.connection.send(message)
+        self._started, self._seconds = time.monotonic(), seconds
+
+    def _resident_bytes(self) -> int:
+        """Of the worker and its descendants, less the pages they share with other processes."""
+        total = 0
+        with suppress(psutil.Error):
+            family = psutil.Process(self._warden.pid).children(recursive=True)
+            if sum(process.memory_info().rss for process in family) > self._memory_bytes:
+                total = sum(process.memory_full_info().uss for process in family)  # Exact, and far slower.
+        return total
+
+
+def _ending(status: int) -> str:
+    number = -status if status < 0 else status - SIGNALLED
+    if number in set(signal.Signals):
+        return f"was killed by {signal.Signals(number).name}"
+    return f"exited with status {status}"

@@ -1,0 +1,89 @@
+"""Turns what the user gave as `reward` into something that can be sent to a worker."""
+
+import math
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from qgre.adapters import tasks
+from qgre.adapters.rewards.messages import Source
+from qgre.domain.errors import UserError
+
+_FORMS = "a built-in task's name, module:function or path.py:function"
+
+
+def sources_of(reward: Any) -> tuple[Source, ...]:
+    if not reward and not callable(reward):
+        raise UserError(f"No reward is set. Give --reward or the config key `reward`: {_FORMS}.")
+    several = isinstance(reward, list | tuple) and not _is_weighted_pair(reward)
+    return tuple(_source(entry) for entry in (reward if several else [reward]))
+
+
+def _is_weighted_pair(entry: Any) -> bool:
+    return isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], int | float)
+
+
+def _source(entry: Any) -> Source:
+    if _is_weighted_pair(entry):
+        entry = {"function": entry[0], "weight": entry[1]}
+    elif isinstance(entry, Struct) and not callable(entry):
+        entry = asdict(entry)
+    if not isinstance(entry, Mapping):
+        return Source(_code(entry))
+    if "function" not in entry or entry.keys() - {"function", "weight", "name"}:
+        raise UserError(f"A weighted reward takes `function`, `weight` and `name`; found {list(entry)}.")
+    weight = entry.get("weight", 1.0)
+    if not isinstance(weight, int | float) or not math.isfinite(weight):
+        raise UserError(f"A reward's weight must be a finite number, not {weight!r}.")
+    return Source(_code(entry["function"]), float(weight), entry.get("name"))
+
+
+def _code(function: Any) -> str | bytes:
+    if isinstance(function, str):
+        return function if ":" in function else _built_in(function)
+    if callable(function):
+        return _pickled(function)
+    raise UserError(f"A reward is a function, {_FORMS}; found {function!r}.")
+
+
+def _built_in(name: str) -> str:
+    names = sorted(path.parent.name for path in Path(tasks.__file__).parent.glob("*/reward.py"))
+    if name in names:
+        return f"{tasks.__name__}.{name}.reward:reward"
+    close = [f"{name}:reward"] if name.endswith(".py") else get_close_matches(name, names, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    raise UserError(
+        f"The reward {name!r} is not a built-in task ({', '.join(names)}), module:function or path.py:function.{guess}"
+    )
+
+
+def _pickled(function: Callable[..., Any]) -> bytes:
+    """By name where a worker can import it; by value where it cannot, as from a notebook or a script."""
+    module = sys.modules.get(getattr(function.func if isinstance(function, partial) else function, "__module__", ""))
+    stranded = module is not None and not _is_importable(module)
+    try:
+        if stranded:
+            cloudpickle.register_pickle_by_value(module)
+        return cloudpickle.dumps(function)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"The reward {function!r} cannot be sent to a worker process: {error}. Create such objects inside the "
+            "function, or move it to a file and name it as path.py:function."
+        ) from error
+    finally:
+        if stranded:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_importable(module: ModuleType) -> bool:
+    package = module.__name__.partition(".")[0]
+    return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)

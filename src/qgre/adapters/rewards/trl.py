@@ -1,0 +1,36 @@
+"""The keywords that TRL's GRPOTrainer gives a reward function."""
+
+from collections.abc import Collection, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from qgre.domain.ports import Answer
+
+
+def trl_arguments(answers: Sequence[Answer], wanted: Collection[str] | None) -> dict[str, Any]:
+    """All of them, or only those `wanted` by a function that has no `**kwargs`."""
+    columns = dict.fromkeys(column for answer in answers for column in answer.prompt.metadata)
+    arguments = {
+        **{column: [answer.prompt.metadata.get(column) for answer in answers] for column in columns},
+        "prompts": [_prompt(answer) for answer in answers],
+        "completions": [_completion(answer) for answer in answers],
+        "completion_ids": [list(answer.token_ids) for answer in answers],
+        "trainer_state": SimpleNamespace(global_step=answers[0].done_steps, max_steps=answers[0].total_steps),
+        "log_extra": _discard,
+        "log_metric": _discard,
+    }
+    return arguments if wanted is None else {key: value for key, value in arguments.items() if key in wanted}
+
+
+def _prompt(answer: Answer) -> str | list[dict[str, str]]:
+    if not answer.prompt.conversational:
+        return answer.prompt.text
+    return [{"role": message.role, "content": message.content} for message in answer.prompt.messages]
+
+
+def _completion(answer: Answer) -> str | list[dict[str, str]]:
+    return [{"role": "assistant", "content": answer.text}] if answer.prompt.conversational else answer.text
+
+
+def _discard(*args: Any, **kwargs: Any) -> None:
+    """Stands in for TRL's logging hooks, so that a function which calls them still runs."""
