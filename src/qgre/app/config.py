@@ -1,4 +1,5 @@
 """The config file's shape. Bounds are checked on loading, and docs/config.md is generated from the descriptions."""
+# ruff: noqa: RUF012  (msgspec gives each instance its own copy of an empty default)
 
 from typing import Annotated, Any, Literal
 
@@ -68,7 +69,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
 class DataConfig(Section, frozen=True, kw_only=True):
     """The prompts, and the tiers of difficulty among them."""
 
-    train_files: Annotated[list[Name], about("Files, globs, folders, `task:` or `hf:` sources to train on.")] = []
+    train_files: Annotated[list[Name], about("Files, globs, `task:` or `hf:` sources to train on.")] = []
     eval_files: Annotated[list[Name], about("Sources of held-out prompts.")] = []
     eval_fraction: Annotated[Decay, about("The share of the training prompts to hold out.")] = 0.0
     eval_limit: Annotated[Count | None, about("Evaluate on at most this many held-out prompts.")] = None
@@ -183,7 +184,7 @@ class TrainingConfig(Section, frozen=True, kw_only=True):
     plateau_window: Annotated[Count, about("The steps over which a plateau is measured.")] = 50
     plateau_threshold: Annotated[NonNegative, about("A smaller gain over that window is a plateau.")] = 0.02
     kv_cache_flush_freq: Annotated[Natural, about("Steps between flushes of vLLM's cache; 0 is never.")] = 50
-    seed: Annotated[int, about("The seed of the whole run; -1 draws one and records it.", ge=-1, le=2**63 - 1)] = -1
+    seed: Annotated[int, about("The seed of the whole run; -1 draws one and records it.", ge=-1)] = -1
     log_attention_patterns: Annotated[bool, about("Log attention entropy, collapse and fragmentation.")] = False
     attention_log_freq: Annotated[Count, about("Steps between those measurements.")] = 10
     reward_timeout: Annotated[Positive, about("Seconds that the reward may take over one completion.")] = 10.0
