@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable
 
+from qgre.adapters.printable import printable
 from qgre.domain.reports import Notice
 
 Notify = Callable[[Notice], None]
 
 
 def to_stderr(notice: Notice) -> None:
-    print(f"Warning: {notice.text}" if notice.level == "warning" else notice.text, file=sys.stderr, flush=True)
+    label = "Warning: " if notice.level == "warning" else ""
+    print(label + printable(notice.text), file=sys.stderr, flush=True)

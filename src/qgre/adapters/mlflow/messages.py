@@ -1,0 +1,25 @@
+"""What the trainer sends to the MLflow writer, one JSON line each."""
+
+from msgspec import Struct
+
+
+class Start(Struct, tag=True):
+    root: str
+    tracking_uri: str | None
+    experiment: str
+    params: dict[str, str]
+    resumed: bool
+
+
+class Points(Struct, tag=True):
+    step: int
+    milliseconds: int
+    values: dict[str, float]
+
+
+class End(Struct, tag=True):
+    finished: bool
+    """False when the run stopped before its last step."""
+
+
+Message = Start | Points | End
