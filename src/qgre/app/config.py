@@ -147,6 +147,7 @@ class AlgorithmConfig(Section, frozen=True, kw_only=True):
         about("Scale scores by length: of correct completions (`brevity_bonus`), or of all (`gr3`)."),
     ] = "off"
     length_shaping_alpha: Annotated[NonNegative, about("The strength of `gr3`.")] = 0.33
+    length_shaping_floor: Annotated[Share, about("`brevity_bonus` scales a correct answer by no less.")] = 0.0
     frontier_amplification: Annotated[NonNegative, about("Extra weight on qualities that block the next phase.")] = 2.0
     attention_constrained_advantage: Annotated[bool, about("ERIC: damp positive advantages on key tokens.")] = False
     attention_constraint_strength: Annotated[NonNegative, about("How strongly ERIC damps.")] = 1.0

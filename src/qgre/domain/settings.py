@@ -37,6 +37,10 @@ class SpoConfig(Section, frozen=True, kw_only=True):
     min_var_ratio: Annotated[Share, about("The least share of its rate that a slowed baseline keeps.")] = 0.01
     staleness_window: Annotated[Natural, about("Steps unseen before a baseline fades to the prior; 0 is never.")] = 50
     baseline_prior: Annotated[float, about("The baseline before anything has been scored.")] = 0.5
+    baseline: Annotated[
+        Literal["prompt", "family"], about("Each prompt's own average, or its family's recent mean plus an offset.")
+    ] = "prompt"
+    family_column: Annotated[Name | None, about("The column that names a family; else skill, tier or all.")] = None
 
 
 class GrpoConfig(Section, frozen=True, kw_only=True):
