@@ -1,0 +1,40 @@
+"""What the learner needs to hold the policy near an earlier one: region-weighted KL, and LLDS against a lagged adapter."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from qgre.domain.credit.reading import read
+from qgre.domain.credit.sheet import Batch, Sheet
+from qgre.domain.ports import Logprobs
+from qgre.domain.records import PerToken
+
+
+class RegionalKl(Struct, frozen=True):
+    logprobs: Logprobs
+    coef: float
+    multipliers: Mapping[str, float]
+    """By kind of region: THINK, FORMAT or STEP. Any other token counts once."""
+
+    def __call__(self, batch: Batch) -> None:
+        for sheet, reading in read(self.logprobs, batch.training, "reference"):
+            sheet.reference_logprobs = reading.logprobs
+            sheet.kl_weights = self._weights(sheet)
+
+    def _weights(self, sheet: Sheet) -> PerToken:
+        weights = [self.coef] * sheet.length
+        for region in sheet.regions:
+            multiplier = self.multipliers.get(region.label.partition("_")[0], 1.0)
+            weights[region.start : region.end] = [self.coef * multiplier] * (region.end - region.start)
+        return tuple(weights)
+
+
+class LaggedPolicy(Struct, frozen=True):
+    """LLDS (arXiv 2512.04220) guards completions with A ≥ 0, so one that is negative throughout is not read."""
+
+    logprobs: Logprobs
+
+    def __call__(self, batch: Batch) -> None:
+        guarded = [sheet for sheet in batch.training if max(sheet.token_advantages) >= 0]
+        for sheet, reading in read(self.logprobs, guarded, "lagged"):
+            sheet.lagged_logprobs = reading.logprobs

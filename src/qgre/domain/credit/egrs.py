@@ -1,0 +1,56 @@
+"""EGRS: reinforce where the model hesitated, and loosen it where it is sure and wrong."""
+
+from math import exp
+
+from msgspec import Struct
+
+from qgre.domain.credit.ownership import pieces
+from qgre.domain.credit.sheet import Batch, Sheet
+from qgre.domain.records import PerToken
+from qgre.domain.settings import EgrsConfig
+
+_STEEPEST = 60.0
+"""Keeps the sigmoid's exponent finite, and the gate above 0, at any temperature."""
+
+
+def uncertainty(entropy: float) -> float:
+    """0.5 for a toss-up between two tokens, whatever the size of the vocabulary."""
+    return 1 - exp(-entropy)
+
+
+class Egrs(Struct, frozen=True):
+    config: EgrsConfig
+
+    def needs_entropy(self, sheet: Sheet) -> bool:
+        return sheet.trains
+
+    def __call__(self, batch: Batch) -> None:
+        tokens, opened, wrong = 0, 0.0, 0
+        for sheet in batch.training:
+            gates, mistakes = self._gates(sheet.entropy), self._mistakes(sheet)
+            # A wrong token's A fades too in the rare case that it is positive. Were it kept whole, a score that rose
+            # past `reward_threshold` would lower the advantage.
+            pairs = zip(sheet.token_advantages, gates, strict=True)
+            sheet.token_advantages = [a * gate if a > 0 else a for a, gate in pairs]
+            sheet.entropy_bonus = self._bonus(gates, mistakes)
+            tokens, opened, wrong = tokens + sheet.length, opened + sum(gates), wrong + sum(mistakes)
+        if tokens:
+            batch.metrics.update(egrs_gate=opened / tokens, egrs_wrong_fraction=wrong / tokens)
+
+    def _gates(self, entropies: PerToken) -> list[float]:
+        # (threshold − h)/temperature, with h = 1 − exp(−entropy) written out: a call per token would double the time.
+        edge, temperature = self.config.entropy_threshold - 1, self.config.gate_temperature
+        exponents = [(edge + exp(-entropy)) / temperature for entropy in entropies]
+        return [1 / (1 + exp(x if x < _STEEPEST else _STEEPEST)) for x in exponents]
+
+    def _mistakes(self, sheet: Sheet) -> list[bool]:
+        mistakes: list[bool] = []
+        for count, owners in pieces(sheet):
+            mistakes += [sheet.mean(sheet.marks, owners or sheet.marks) < self.config.reward_threshold] * count
+        return mistakes
+
+    def _bonus(self, gates: list[float], mistakes: list[bool]) -> PerToken | None:
+        weight = self.config.exploration_weight
+        if not weight or not any(mistakes):
+            return None
+        return tuple([(1 - gate) * weight if wrong else 0.0 for gate, wrong in zip(gates, mistakes, strict=True)])

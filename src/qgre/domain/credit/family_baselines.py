@@ -1,0 +1,115 @@
+"""`spo.baseline: family`: the recent mean of like prompts, plus a small offset for this one.
+
+A prompt's own average moves only when that prompt is drawn, so it trails a policy that improves on all prompts at once.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from qgre.domain.credit.baselines import UNHINTED, Sample, freshness
+from qgre.domain.credit.columns import column
+from qgre.domain.credit.sheet import clamp, pools
+from qgre.domain.records import Placement, Prompt
+from qgre.domain.settings import SpoConfig
+
+MEMORY = 0.5
+"""The weight that a family's scores keep from one step to the next."""
+LEAST_PAST = 2.0
+"""However old, the past counts as this many scores, so that one sibling does not decide a rare family's mean."""
+SHRINKAGE = 2
+"""An offset starts as if the prompt had matched its family this many times."""
+
+
+class Recent(Struct, array_like=True, gc=False):
+    total: float = 0.0
+    weight: float = 0.0
+    step: int = 0
+
+    def add(self, score: float, step: int) -> None:
+        if self.weight and step > self.step:
+            kept = max(MEMORY ** (step - self.step), min(1.0, LEAST_PAST / self.weight))
+            self.total, self.weight = kept * self.total, kept * self.weight
+        self.total, self.weight, self.step = self.total + score, self.weight + 1, step
+
+
+class Offset(Struct, array_like=True, gc=False):
+    value: float = 0.0
+    visits: int = 0
+    step: int = 0
+
+
+class Ledger(Struct):
+    families: dict[str, dict[str, Recent]] = {}
+    offsets: dict[str, dict[str, Offset]] = {}
+
+
+class FamilyBaselinesState(Struct):
+    step: int = 0
+    ledgers: dict[str, Ledger] = {}
+
+
+class FamilyBaselines:
+    def __init__(self, config: SpoConfig) -> None:
+        self._config = config
+        self.state = FamilyBaselinesState()
+
+    def observe(self, samples: Sequence[Sample], step: int) -> list[float]:
+        self.state.step = step
+        for sample in samples:
+            for recent in self._recents(sample):
+                recent.add(sample.score, step)
+        means = [self._mean_of_others(sample) for sample in samples]
+        values = [
+            _shifted(mean, self._aged(self._offset(sample), step)) for sample, mean in zip(samples, means, strict=True)
+        ]
+        for sample, mean in zip(samples, means, strict=True):
+            self._learn(self._offset(sample), sample.score - mean, step)
+        return values
+
+    def forecast(self, prompt: Prompt, placement: Placement) -> list[float]:
+        ledger = self.state.ledgers.get(UNHINTED) or Ledger()
+        families = [ledger.families.get(name, {}) for name in self._families(prompt, placement)]
+        offsets = ledger.offsets.get(prompt.id, {})
+        values = []
+        for quality in placement.active or offsets or families[-1]:
+            recent = next((family[quality] for family in families if quality in family), None)
+            mean = recent.total / recent.weight if recent else self._config.baseline_prior
+            values.append(_shifted(mean, self._aged(offsets.get(quality) or Offset(), self.state.step + 1)))
+        return values
+
+    def _families(self, prompt: Prompt, placement: Placement) -> list[str]:
+        """Narrowest first; a wider one stands in while a narrower has no other score."""
+        name = self._config.family_column
+        value = column(prompt.metadata, name) if name else None
+        return pools(placement) if value is None else [f"column:{value}", *pools(placement)]
+
+    def _recents(self, sample: Sample) -> list[Recent]:
+        families = self.state.ledgers.setdefault(sample.ledger, Ledger()).families
+        names = self._families(sample.draw.prompt, sample.draw.placement)
+        return [families.setdefault(name, {}).setdefault(sample.quality, Recent()) for name in names]
+
+    def _mean_of_others(self, sample: Sample) -> float:
+        for recent in self._recents(sample):
+            if recent.weight > 1:
+                return (recent.total - sample.score) / (recent.weight - 1)
+        return self._config.baseline_prior
+
+    def _offset(self, sample: Sample) -> Offset:
+        offsets = self.state.ledgers[sample.ledger].offsets
+        return offsets.setdefault(sample.draw.prompt.id, {}).setdefault(sample.quality, Offset())
+
+    def _aged(self, offset: Offset, step: int) -> float:
+        return offset.value * freshness(step - offset.step, self._config.staleness_window)
+
+    def _learn(self, offset: Offset, residual: float, step: int) -> None:
+        value = self._aged(offset, step)
+        offset.visits += 1
+        offset.value = value + max(self._config.lr, 1 / (offset.visits + SHRINKAGE)) * (residual - value)
+        offset.step = step
+
+
+def _shifted(mean: float, offset: float) -> float:
+    """An offset earned while the family was weak must not lift the baseline past a perfect score."""
+    within_unit_range = -1e-9 <= mean <= 1 + 1e-9
+    return clamp(mean + offset, 0.0, 1.0) if within_unit_range else mean + offset

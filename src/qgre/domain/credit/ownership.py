@@ -1,0 +1,59 @@
+"""Which tokens each quality answers for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from qgre.domain.credit.segments import step_label
+from qgre.domain.credit.sheet import Batch, Sheet
+from qgre.domain.credit.spans import Run, merged, runs_of, text_length
+
+
+def own_spans(batch: Batch) -> None:
+    for sheet in batch.sheets:
+        for quality in sheet.marks:
+            if runs := runs_of(sheet.scored.grade.spans.get(quality, ()), sheet.rollout):
+                sheet.owned[quality] = runs
+
+
+class OwnRegions(Struct, frozen=True):
+    """Gives each quality that has no tokens yet the regions of its steps."""
+
+    step_qualities: Mapping[int, Sequence[str]]
+    step_region_map: Mapping[int, int]
+    ties: Mapping[str, int]
+
+    def __call__(self, batch: Batch) -> None:
+        for sheet in batch.sheets:
+            for quality in sheet.marks:
+                if quality not in sheet.owned and (runs := self._runs(sheet, quality)):
+                    sheet.owned[quality] = runs
+
+    def labels(self, quality: str) -> list[str]:
+        """The user's map goes before the segmenter's ties, and those before the step's own number."""
+        steps = [step for step, qualities in self.step_qualities.items() if quality in qualities] or [1]
+        return [step_label(self.step_region_map.get(step, self.ties.get(quality, step))) for step in steps]
+
+    def _runs(self, sheet: Sheet, quality: str) -> list[Run]:
+        labels = self.labels(quality)
+        return merged((region.start, region.end) for region in sheet.regions if region.label in labels)
+
+
+def tokens_of(sheet: Sheet, quality: str) -> list[Run]:
+    return sheet.owned.get(quality) or [(0, text_length(sheet.rollout))]
+
+
+def pieces(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
+    """The completion from first token to last, as (token count, owners). A quality of weight 0 owns nothing."""
+    toggles: dict[int, set[str]] = {sheet.length: set()}
+    for quality in filter(sheet.weight, sheet.marks):
+        for run in tokens_of(sheet, quality):
+            for edge in run:
+                toggles.setdefault(edge, set()).symmetric_difference_update((quality,))
+    position, owners = 0, set[str]()
+    for edge in sorted(toggles):
+        if edge > position:
+            # Sums run in the qualities' order, not a set's, so that every process rounds alike.
+            yield edge - position, [quality for quality in sheet.marks if quality in owners]
+        position = edge
+        owners ^= toggles[edge]

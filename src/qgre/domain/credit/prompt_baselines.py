@@ -1,0 +1,88 @@
+"""`spo.baseline: prompt`: a moving average for each prompt and quality."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from qgre.domain.credit.baselines import UNHINTED, Sample, freshness
+from qgre.domain.credit.sheet import pools
+from qgre.domain.records import Placement, Prompt
+from qgre.domain.settings import SpoConfig
+
+
+class Track(Struct, array_like=True, gc=False):
+    value: float
+    variance: float
+    visits: int
+    step: int
+
+
+class RunningMean(Struct, array_like=True, gc=False):
+    value: float = 0.0
+    count: int = 0
+
+    def add(self, sample: float) -> None:
+        self.count += 1
+        self.value += (sample - self.value) / self.count
+
+
+class Ledger(Struct):
+    prompts: dict[str, dict[str, Track]] = {}
+    pools: dict[str, dict[str, RunningMean]] = {}
+
+
+class PromptBaselinesState(Struct):
+    step: int = 0
+    ledgers: dict[str, Ledger] = {}
+
+
+class PromptBaselines:
+    def __init__(self, config: SpoConfig) -> None:
+        self._config = config
+        self.state = PromptBaselinesState()
+
+    def observe(self, samples: Sequence[Sample], step: int) -> list[float]:
+        self.state.step = step
+        # All are read before any is written, or a sample would meet its own score through a sibling or a pool.
+        values = [self._value(self._ledger(s), s.draw.prompt, s.draw.placement, s.quality, step) for s in samples]
+        for sample, value in zip(samples, values, strict=True):
+            self._learn(sample, value, step)
+        return values
+
+    def forecast(self, prompt: Prompt, placement: Placement) -> list[float]:
+        ledger = self.state.ledgers.get(UNHINTED) or Ledger()
+        qualities = placement.active or ledger.prompts.get(prompt.id) or ledger.pools.get("all", ())
+        return [self._value(ledger, prompt, placement, quality, self.state.step + 1) for quality in qualities]
+
+    def _ledger(self, sample: Sample) -> Ledger:
+        return self.state.ledgers.setdefault(sample.ledger, Ledger())
+
+    def _value(self, ledger: Ledger, prompt: Prompt, placement: Placement, quality: str, step: int) -> float:
+        prior = self._config.baseline_prior
+        if track := ledger.prompts.get(prompt.id, {}).get(quality):
+            kept = freshness(step - track.step, self._config.staleness_window)
+            return kept * track.value + (1 - kept) * prior
+        for pool in pools(placement):
+            if mean := ledger.pools.get(pool, {}).get(quality):
+                return mean.value
+        return prior
+
+    def _learn(self, sample: Sample, baseline: float, step: int) -> None:
+        ledger = self._ledger(sample)
+        tracks = ledger.prompts.setdefault(sample.draw.prompt.id, {})
+        track = tracks.setdefault(sample.quality, Track(baseline, self._config.var_threshold, 0, step))
+        if track.step != step:
+            track.value, track.step = baseline, step
+        error = sample.score - track.value
+        track.variance += self._config.var_lr * (error * error - track.variance)
+        track.value += self._rate(track) * error
+        track.visits += 1
+        for pool in pools(sample.draw.placement):
+            ledger.pools.setdefault(pool, {}).setdefault(sample.quality, RunningMean()).add(sample.score)
+
+    def _rate(self, track: Track) -> float:
+        config = self._config
+        rate = max(config.lr, 1 / (track.visits + 2))
+        if config.var_aware and track.variance < config.var_threshold:
+            return rate * max(track.variance / config.var_threshold, config.min_var_ratio)
+        return rate

@@ -1,0 +1,112 @@
+"""The worksheet that the stages of credit assignment fill in, one for each graded rollout."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from msgspec import Struct
+
+from qgre.domain.credit.spans import Run
+from qgre.domain.records import Credit, Draw, PerToken, Placement, QualityCredit, Rollout, Scored
+from qgre.domain.reports import Notice
+
+LARGEST_SCORE = 1e100
+"""Squares of scores must stay finite, or one wild reward would spoil a saved baseline for good."""
+
+
+class Region(Struct, frozen=True):
+    label: str
+    start: int
+    end: int
+
+
+class Sheet(Struct):
+    scored: Scored
+    reward: float
+    marks: dict[str, float]
+    """Each active quality's score: what decides right and wrong."""
+    scores: dict[str, float]
+    """The marks as advantages see them, after length shaping."""
+    regions: Sequence[Region] = ()
+    owned: dict[str, list[Run]] = {}
+    """The tokens of each quality that has a place of its own; the others own the whole text."""
+    baselines: dict[str, float] = {}
+    advantages: dict[str, float] = {}
+    token_advantages: Sequence[float] = ()
+    trains: bool = True
+    entropy: PerToken = ()
+    features: dict[str, Any] = {}
+    entropy_bonus: PerToken | None = None
+    kl_weights: PerToken | None = None
+    reference_logprobs: PerToken | None = None
+    lagged_logprobs: PerToken | None = None
+
+    @classmethod
+    def of(cls, scored: Scored) -> Self:
+        reported = scored.grade.scores
+        active = scored.rollout.draw.placement.active
+        marks = {q: clamp(reported[q], -LARGEST_SCORE, LARGEST_SCORE) for q in (reported if active is None else active)}
+        return cls(scored, scored.grade.reward, marks, dict(marks))
+
+    @property
+    def rollout(self) -> Rollout:
+        return self.scored.rollout
+
+    @property
+    def draw(self) -> Draw:
+        return self.scored.rollout.draw
+
+    @property
+    def length(self) -> int:
+        return self.scored.rollout.length
+
+    def weight(self, quality: str) -> float:
+        return self.scored.grade.weights.get(quality, 1.0)
+
+    def mean(self, values: Mapping[str, float], qualities: Collection[str]) -> float:
+        """The weighted mean of some qualities' values; 0 if they weigh nothing."""
+        total = sum(abs(self.weight(q)) for q in qualities)
+        return sum(self.weight(q) * values[q] for q in qualities) / total if total else 0.0
+
+    def credit(self) -> Credit:
+        return Credit(
+            scored=self.scored,
+            qualities={q: QualityCredit(self.baselines[q], advantage) for q, advantage in self.advantages.items()},
+            advantages=tuple(self.token_advantages),
+            trains=self.trains,
+            entropy_bonus=self.entropy_bonus,
+            kl_weights=self.kl_weights,
+            reference_logprobs=self.reference_logprobs,
+            lagged_logprobs=self.lagged_logprobs,
+        )
+
+
+class Batch(Struct):
+    step: int
+    sheets: list[Sheet]
+    """Never empty."""
+    metrics: dict[str, float] = {}
+    notices: list[Notice] = []
+
+    @property
+    def training(self) -> list[Sheet]:
+        return [sheet for sheet in self.sheets if sheet.trains]
+
+    def groups(self) -> Iterable[list[Sheet]]:
+        """The samples of each context."""
+        groups: dict[tuple[int, str], list[Sheet]] = {}
+        for sheet in self.sheets:
+            groups.setdefault((sheet.draw.group, sheet.draw.prompt.id), []).append(sheet)
+        return groups.values()
+
+
+Stage = Callable[[Batch], None]
+
+
+def pools(placement: Placement) -> list[str]:
+    """The sets of prompts that this one belongs to, narrowest first."""
+    named = (("skill", placement.skill), ("tier", placement.tier))
+    return [*(f"{kind}:{name}" for kind, name in named if name is not None), "all"]
+
+
+def clamp(value: float, low: float, high: float) -> float:
+    return max(low, min(high, value))

@@ -1,0 +1,17 @@
+"""Eligibility traces: a token shares in the credit of those that follow it."""
+
+from msgspec import Struct
+
+from qgre.domain.credit.sheet import Batch
+
+
+class Traces(Struct, frozen=True):
+    decay: float
+
+    def __call__(self, batch: Batch) -> None:
+        keep = 1 - self.decay
+        for sheet in batch.training:
+            # A moving average, not a discounted sum, which would multiply a constant advantage by 1/(1 − λ).
+            trace = sheet.token_advantages[-1]
+            backwards = [trace := trace + keep * (advantage - trace) for advantage in reversed(sheet.token_advantages)]
+            sheet.token_advantages = backwards[::-1]
