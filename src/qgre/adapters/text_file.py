@@ -28,18 +28,25 @@ class TextFile:
         self._text = io.TextIOWrapper(stream, encoding=encoding, errors=errors)
         self._saw_utf8 = False
         self._line = 1
+        self._peeked = ""
         self.name = name
         self.legacy = False
         """Some bytes were not UTF-8, and were read as Windows-1252."""
 
+    def peek(self, size: int) -> str:
+        """The file's start, which the first read then returns as well."""
+        self._peeked = self.read(size)
+        return self._peeked
+
     def read(self, size: int) -> str:
+        peeked, self._peeked = self._peeked, ""
         try:
             text = self._text.read(size)
             mended = text if text.isascii() else self._mend(text)
         except UnicodeError:
             raise UserError(f"{self.name} is not readable text. Save it as UTF-8.") from None
         self._line += text.count("\n")
-        return mended
+        return peeked + mended
 
     def _mend(self, text: str) -> str:
         stray, wide = _STRAY_BYTE.search(text), _WIDE_CHARACTER.search(text)

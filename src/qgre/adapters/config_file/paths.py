@@ -1,5 +1,6 @@
 """Makes a config's paths absolute, so that the copy in a run folder means the same from anywhere."""
-# ruff: noqa: PTH  (os.path neither follows links, which would lose a cached file's suffix, nor raises on a long name)
+# os.path neither follows links, which would lose a cached file's suffix, nor raises on a name that is too long.
+# ruff: noqa: PTH100, PTH110, PTH111, PTH118, PTH207
 
 import glob
 import os

@@ -1,0 +1,93 @@
+"""The prompts of a run: read, filtered by length, split, and accounted for."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from qgre.adapters.datasets.identity import position
+from qgre.adapters.datasets.lengths import overlong
+from qgre.adapters.datasets.prompts import PromptReader
+from qgre.app.config import DataConfig
+from qgre.domain.errors import UserError
+from qgre.domain.ports import Tokenizer
+from qgre.domain.records import Message, Prompt
+from qgre.domain.reports import Notice
+
+
+class Dataset(Struct, frozen=True):
+    train: list[Prompt]
+    heldout: list[Prompt]
+    notices: list[Notice]
+    counts: dict[str, int] = {}
+    """Of the training sources: `rows`, and how many were left out as `empty`, `duplicate` or `overlong`."""
+
+
+def load_prompts(data: DataConfig, tokenizer: Tokenizer) -> Dataset:
+    if not data.train_files:
+        raise UserError("There is no training data. Set data.train_files to a Parquet, JSON Lines or CSV file.")
+    notices: list[Notice] = []
+    train, counts = _load(data.train_files, "train_files", data, tokenizer, notices)
+    heldout = _load(data.eval_files, "eval_files", data, tokenizer, notices)[0] if data.eval_files else []
+    if data.eval_fraction:
+        train, split = _split(train, data.eval_fraction, notices)
+        known = {prompt.id for prompt in heldout}
+        heldout += [prompt for prompt in split if prompt.id not in known]
+    if data.eval_limit is not None and len(heldout) > data.eval_limit:
+        kept = set(sorted((prompt.id for prompt in heldout), key=position)[: data.eval_limit])
+        heldout = [prompt for prompt in heldout if prompt.id in kept]
+    return Dataset(train, heldout, notices + _repeats(train, heldout), counts)
+
+
+def _load(
+    sources: Sequence[str], key: str, data: DataConfig, tokenizer: Tokenizer, notices: list[Notice]
+) -> tuple[list[Prompt], dict[str, int]]:
+    reader = PromptReader(data)
+    prompts = reader.read(sources)
+    long = overlong(prompts, tokenizer, data.max_prompt_length)
+    counts = {name: reader.counts[name] for name in ("rows", "empty", "duplicate")} | {"overlong": len(long)}
+    losses = [
+        f"{counts[kind]:,} {kind} (first at {reader.first[kind]})" for kind in ("empty", "duplicate") if counts[kind]
+    ]
+    if long:
+        losses.append(f"{len(long):,} overlong (more than data.max_prompt_length, {data.max_prompt_length} tokens)")
+    if len(long) == len(prompts):
+        found = f"of its {counts['rows']:,} rows, {'; '.join(losses)}" if losses else f"{', '.join(sources)} is empty"
+        mend = "Raise data.max_prompt_length." if long else "Check the files and data.prompt_column."
+        raise UserError(f"data.{key} has no usable prompt: {found}. {mend}")
+    notices += reader.notices
+    if losses:
+        notices.append(Notice(f"data.{key}: of {counts['rows']:,} rows, left out {'; '.join(losses)}.", "warning"))
+    if answered := reader.counts["answered"]:
+        text = f"data.{key}: dropped the assistant's last turn from {answered:,} row(s), because it leaks the answer"
+        notices.append(Notice(f"{text} (first at {reader.first['answered']})."))
+    return [prompt for prompt in prompts if prompt.id not in long], counts
+
+
+def _split(prompts: list[Prompt], fraction: float, notices: list[Notice]) -> tuple[list[Prompt], list[Prompt]]:
+    train: list[Prompt] = []
+    heldout: list[Prompt] = []
+    for prompt in prompts:
+        (heldout if position(prompt.id) < fraction else train).append(prompt)
+    if not train:
+        raise UserError(f"data.eval_fraction {fraction} holds out all {len(prompts):,} prompts. Lower it, or add data.")
+    if not heldout:
+        text = f"data.eval_fraction {fraction} holds out none of the {len(prompts):,} prompts. Raise it, or add data."
+        notices.append(Notice(text, "warning"))
+    return train, heldout
+
+
+def _repeats(train: list[Prompt], heldout: list[Prompt]) -> list[Notice]:
+    """Rows that differ only in their metadata, id or system prompt are all kept, but are worth knowing of."""
+    asked = set(map(_question, train))
+    notices = []
+    if repeats := len(train) - len(asked):
+        text = f"{repeats:,} training prompt(s) duplicate another's text, but differ in other columns, and were kept."
+        notices.append(Notice(text))
+    if leaked := [prompt for prompt in heldout if _question(prompt) in asked]:
+        text = f"{len(leaked):,} of {len(heldout):,} held-out prompts overlap the training data, which inflates scores"
+        notices.append(Notice(f"{text}; the first is {leaked[0].text[:60]!r}.", "warning"))
+    return notices
+
+
+def _question(prompt: Prompt) -> tuple[Message, ...]:
+    return prompt.messages[prompt.messages[0].role == "system" :]

@@ -1,0 +1,124 @@
+"""Rows become prompts; those that cannot be used are counted."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from qgre.adapters.datasets.columns import ABSENT, Columns, missing_column, named_columns
+from qgre.adapters.datasets.identity import as_text, content_id
+from qgre.adapters.datasets.messages import conversation, is_blank
+from qgre.adapters.datasets.names import find_column, fold
+from qgre.adapters.datasets.rows import Row, RowError
+from qgre.adapters.datasets.sources import Source, expand
+from qgre.app.config import DataConfig
+from qgre.domain.errors import UserError
+from qgre.domain.records import Message, Prompt
+from qgre.domain.reports import Notice
+
+
+class PromptReader:
+    """Reads one set of prompts, training or held-out."""
+
+    def __init__(self, data: DataConfig) -> None:
+        self._data = data
+        self._columns = lru_cache(maxsize=256)(partial(Columns, data=data))
+        self._system = lru_cache(maxsize=1024)(partial(Message, "system"))  # rows share one copy of a long text
+        self._prompts: dict[str, Prompt] = {}
+        self.counts: Counter[str] = Counter()
+        """`rows`, and those that were `empty`, a `duplicate`, or `answered` by the assistant."""
+        self.first: dict[str, str] = {}
+        """Where each of those was first seen."""
+        self.notices: list[Notice] = []
+
+    def read(self, sources: Sequence[str]) -> list[Prompt]:
+        for name in [name for source in sources for name in expand(source)]:
+            source = Source(name, self.notices.append, self._data.prompt_column)
+            for number, row, columns in self._rows(source):
+                try:
+                    remarks = self._add(row, columns)
+                except RowError as error:
+                    raise error.at(source.place(number)) from None
+                for remark in remarks:
+                    self.counts[remark] += 1
+                    self.first.setdefault(remark, source.place(number))
+        return list(self._prompts.values())
+
+    def _rows(self, source: Source) -> Iterator[tuple[int, Row, Columns]]:
+        """JSON rows may leave a column out, so one is missing only if no row of the source has it."""
+        data, found, last = self._data, {}, None
+        unseen = {data.prompt_column: "prompt_column", **named_columns(data)}
+        for number, row in source.rows():
+            columns = self._columns(tuple(row))
+            if columns is not last and len(found) < 100:
+                found.update(dict.fromkeys(columns.names))
+            last = columns
+            self.counts["rows"] += 1
+            if unseen:
+                unseen = {name: key for name, key in unseen.items() if not _has(columns, row, name, key)}
+            yield number, row, columns
+        if last is None:
+            self.notices.append(Notice(f"{source.name} holds no rows.", "warning"))
+        elif unseen:
+            raise UserError(missing_column(source.name, *next(iter(unseen.items())), list(found)))
+        elif not data.system_prompt_column and (unused := find_column("system_prompt", found)):
+            text = (
+                f"{source.name}: column {unused!r} is not sent to the model unless data.system_prompt_column names it."
+            )
+            self.notices.append(Notice(text))
+
+    def _add(self, row: Row, columns: Columns) -> tuple[str, ...]:
+        columns.refuse_attachments(row)
+        name, cell = _prompt_cell(row, columns)
+        turns = conversation(cell)
+        messages = [Message("user", as_text(cell))] if turns is None else turns
+        remarks = ("answered",) if messages and messages[-1].role == "assistant" else ()
+        while messages and messages[-1].role == "assistant":
+            messages.pop()
+        if not any(message.role == "user" and message.content.strip() for message in messages):
+            return ("empty",)
+        metadata = columns.metadata(row)
+        whole = self._with_system(messages, row, columns, metadata)
+        # The prompt's own columns are in the messages already, and their names vary between formats.
+        spoken = (fold(name), fold(self._data.system_prompt_column or name))
+        hashed = content_id(whole, [item for item in metadata.items() if fold(item[0]) not in spoken])
+        given = as_text(row[columns.id]).strip() if columns.id else ""
+        prompt = Prompt(given or hashed, whole, metadata, conversational=turns is not None)
+        earlier = self._prompts.setdefault(prompt.id, prompt)
+        if earlier.messages != prompt.messages:
+            raise RowError(
+                f"the id {prompt.id!r:.60} already belongs to another prompt, {earlier.text[:60]!r}. "
+                "Make the ids unique, or rename the column so that ids are derived."
+            )
+        return remarks if earlier is prompt else (*remarks, "duplicate")
+
+    def _with_system(
+        self, messages: list[Message], row: Row, columns: Columns, metadata: dict[str, Any]
+    ) -> tuple[Message, ...]:
+        if messages[0].role == "system":
+            return (self._system(messages[0].content), *messages[1:])
+        name = self._data.system_prompt_column
+        cell = columns.value(row, name) if name else None
+        if name is None or cell is ABSENT or is_blank(cell):
+            text = self._data.system_prompt
+            return (self._system(text), *messages) if text else tuple(messages)
+        if not isinstance(cell, str):
+            raise RowError(f"the system prompt in column {name!r} must be text, but is {cell!r:.60}.")
+        system = self._system(cell)
+        if metadata.get(name) is cell:
+            metadata[name] = system.content
+        return (system, *messages)
+
+
+def _prompt_cell(row: Row, columns: Columns) -> tuple[str, Any]:
+    for name in columns.prompts:
+        cell = columns.value(row, name)
+        if cell is not ABSENT and not is_blank(cell):
+            return name, cell
+    return "", None
+
+
+def _has(columns: Columns, row: Row, name: str, key: str) -> bool:
+    if key == "prompt_column":
+        return any(columns.value(row, each) is not ABSENT for each in columns.prompts)
+    return columns.value(row, name) is not ABSENT
