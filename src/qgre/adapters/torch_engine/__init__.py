@@ -1,0 +1,1 @@
+"""The embedded engine: transformers and PEFT on a CPU or one GPU."""
