@@ -26,7 +26,7 @@ VERSION = 1
 _INDEX = "run.json"
 _OWNER = ".qgre-run"
 _EARLIER = "earlier"
-_OWN_NAMES = re.compile(r"config\.resolved\.yaml|mlflow\.(json|db|db-journal|db-wal|db-shm)")
+_OWN_NAMES = re.compile(r"config\.resolved\.yaml|report\.html|mlflow\.(json|db|db-journal|db-wal|db-shm)")
 
 
 class _Place(msgspec.Struct, frozen=True):
@@ -71,6 +71,11 @@ class RunFolder(msgspec.Struct, frozen=True):
     def config_path(self) -> Path:
         """Not `config.yaml`, which may be the user's own when the run folder is the project's."""
         return self.root / "config.resolved.yaml"
+
+    @property
+    def has_lost_its_log(self) -> bool:
+        """The log was kept outside the run folder, and is neither beside it nor where it was."""
+        return self.completion_dir in self._outside() and not self.completion_dir.is_dir()
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""SQL over the logs of one run or several."""

@@ -1,0 +1,86 @@
+"""Reports and run folders made by hand, for the tests of storage, queries and displays."""
+
+import json
+import re
+
+from click.testing import CliRunner
+
+from qgre.adapters.rollout_log import DiskRolloutLog
+from qgre.adapters.run_folder import RunFolder
+from qgre.app.config import LoggingConfig
+from qgre.cli import main
+from qgre.domain.records import (
+    Completion,
+    Credit,
+    Decoded,
+    Draw,
+    Grade,
+    Message,
+    Placement,
+    Prompt,
+    QualityCredit,
+    Rollout,
+    Scored,
+)
+from qgre.domain.reports import CurriculumStatus, Estimate, Evaluation, SkillStatus, StepReport, TierStatus
+
+CURRICULUM = CurriculumStatus(
+    skills=(
+        SkillStatus("fall", "mastered", 0.9),
+        SkillStatus("spring", "training", 0.5, ("fall",)),
+        SkillStatus("driven", "locked", None, ("spring", "fall")),
+    ),
+    tiers=(TierStatus("easy", True, 2, 0.7), TierStatus("hard", False, 1, None)),
+    phases=2,
+)
+
+
+def credit(text="T = 1", reward=0.5, *, prompt="p", spans=(), advantages=None, error=None, hinted=False, finish="stop"):
+    """Each word is a token, and the last is the stop token. The one quality is `q_a`."""
+    ranges = (*(match.span() for match in re.finditer(r"\s*\S+", text)), (len(text), len(text)))
+    asked = Prompt(prompt, (Message("system", "Be brief."), Message("user", f"Solve {prompt}")), {})
+    draw = Draw(asked, Placement("spring", "easy", 2), hints={"q_a": "hint"} if hinted else {})
+    completion = Completion(tuple(range(len(ranges))), (0.0,) * len(ranges), finish)
+    grade = Grade(error=error) if error else Grade(reward, {"q_a": reward}, {"q_a": tuple(spans)})
+    scored = Scored(Rollout(draw, (1,), completion, Decoded(text, ranges)), grade)
+    qualities = {} if error else {"q_a": QualityCredit(0.25, reward - 0.25)}
+    return Credit(scored, qualities, advantages or (reward - 0.25,) * len(ranges), trains=not error)
+
+
+def step(number, *credits, notices=(), curriculum=CURRICULUM, **metrics):
+    metrics = {"score_q_a": 0.5, "seconds": 2.0, **metrics}
+    return StepReport(number, credits or (credit(), credit(prompt="q")), metrics, curriculum, tuple(notices))
+
+
+def evaluation(number, mean=0.75):
+    def estimates(value):
+        groups = (("all", "reward"), ("all", "pass@4"), ("skill:spring", "reward"))
+        return tuple(Estimate(group, measure, value, value - 0.1, value + 0.1, 8) for group, measure in groups)
+
+    return Evaluation(number, estimates(mean), estimates(0.25) if number else (), (credit("held out").scored,))
+
+
+def new_run(root, **logging):
+    folder = RunFolder.of(LoggingConfig(output_dir=str(root), **{name: str(path) for name, path in logging.items()}))
+    with folder.lock():
+        folder.record("model: {path: tiny}\n")
+    return folder
+
+
+def write_run(root, reports, *, segment_bytes=2**20, **logging):
+    folder = new_run(root, **logging)
+    log = DiskRolloutLog(folder.completion_dir, segment_bytes=segment_bytes)
+    for report in reports:
+        log.append(report)
+    log.close()
+    return folder
+
+
+def qgre(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def query(*arguments):
+    result = qgre("query", *arguments, "--format", "json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
