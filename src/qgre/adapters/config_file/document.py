@@ -22,6 +22,13 @@ KeyPath = tuple[str, ...]
 
 _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+_SYNTAX_MENDS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break space on or above this line with a plain one.",
+    "```": "Remove the Markdown fence.",
+    "\\": "Put text with backslashes in single quotes.",
+    "*": "Put a glob that starts with * in quotes.",
+}
 
 
 class Mistake(Exception):
@@ -171,8 +178,9 @@ def _syntax_error(name: str, text: str, error: Exception) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{name} is not YAML: it holds characters that are not text. Save it as UTF-8."
     number = error.problem_mark.line
-    line = "".join(text.split("\n")[number : number + 1])
-    mend = "Indent with spaces, not tabs." if "\t" in line else "Check the indentation, brackets and quotes."
-    if "escape" in str(error.problem):
-        mend = "Put text with backslashes in single quotes."
+    lines = text.split("\n")
+    line = "".join(lines[number : number + 1])
+    near = "".join(lines[max(number - 1, 0) : number + 1])
+    mend = next((mend for sign, mend in _SYNTAX_MENDS.items() if sign in near), None)
+    mend = mend or "Check the indentation, brackets and quotes, and that a space follows each key's colon."
     return f"{name}, line {number + 1}: not valid YAML ({error.problem}) at {line.strip()[:60]!r}. {mend}"

@@ -91,7 +91,7 @@ class Source:
     def _text_rows(self, file: TextFile) -> Numbered:
         self._unit = "line"
         head = file.peek(4096)
-        if "\0" in head:
+        if head.count("\0") > len(head) / 16:
             raise UserError(f"{self.name} is not Parquet, JSON, CSV or TSV. Save the data in one of those.")
         named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", self.name, re.IGNORECASE)
         if named_json or _JSON_START.match(head):

@@ -51,7 +51,20 @@ def read_table(file: TextFile, wanted: Collection[str], note: Callable[[Notice],
     if any(line.strip(f"{header.delimiter} \n") for line in head[: header.line - 1]):
         note(Notice(f"{file.name}: the header is on line {blank + header.line}; what is above it was skipped."))
     body = chain(head[header.line :], lines)
+    if first.startswith("```"):  # copied from a chat or a Markdown page, with its fence
+        body = _without_closing_fence(body)
     yield from _rows(file.name, header._replace(line=blank + header.line), body, note)
+
+
+def _without_closing_fence(lines: Iterable[str]) -> Iterator[str]:
+    held: list[str] = []
+    for line in lines:
+        if not line.isspace():
+            yield from held
+            held.clear()
+        held.append(line)
+    if held and held[0].strip() != "```":
+        yield from held
 
 
 def _find_header(head: list[str], wanted: Collection[str], delimiters: str) -> _Header | None:

@@ -1,0 +1,87 @@
+"""`qgre check`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from qgre.adapters.footprint import Footprint
+    from qgre.app.check import Survey
+
+_VERSION = 1
+_SHOWN_CHARACTERS = 400
+
+
+@click.command("check")
+@click.option("--config", "source", required=True, metavar="FILE", help="The YAML config.")
+@click.option("--reward", metavar="R", help="A built-in task, module:function or path.py:function.")
+@click.option("--segmenter", metavar="S", help="Replaces algorithm.segmenter.")
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key, as in training.lr=1e-5.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(source: str, reward: str | None, segmenter: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Try a config, its data and its reward without loading weights."""
+    import msgspec
+
+    from qgre.adapters.config_file import dump_config, load_config
+    from qgre.adapters.printable import printable
+    from qgre.app.check import survey
+    from qgre.app.container import open_container
+
+    flags = {"reward": reward, "algorithm.segmenter": segmenter}
+    config, notices = load_config(source, [*overrides, *(f"{key}={value}" for key, value in flags.items() if value)])
+    with open_container(config) as container:
+        found = survey(container, notices, reward=bool(config.reward))
+
+    from qgre.adapters.footprint import estimate_footprint  # imports torch, which a refusal should not wait for
+
+    memory = estimate_footprint(config, found.longest_prompt_tokens, found.completions_per_step)
+    if as_json:
+        report = {"version": _VERSION, **msgspec.structs.asdict(found), "memory": memory, "config": config}
+        click.echo(json.dumps(msgspec.to_builtins(report), indent=2))
+    else:
+        lines = [dump_config(config), *_data(found), *_memory(memory), *_remarks(found)]
+        click.echo(printable("\n".join(lines)))
+
+
+def _data(found: "Survey") -> Iterator[str]:
+    left_out = [f"{count:,} {kind}" for kind, count in found.rows.items() if count and kind != "rows"]
+    first = found.first_prompt[:_SHOWN_CHARACTERS] + " …" * (len(found.first_prompt) > _SHOWN_CHARACTERS)
+    yield "Data"
+    yield _line("rows", f"{found.rows['rows']:,} read" + (f"; left out {', '.join(left_out)}" if left_out else ""))
+    yield _line("prompts", f"{found.prompts:,} for training, {found.heldout:,} held out")
+    yield _line("longest", f"{found.longest_prompt_tokens:,} tokens")
+    yield _line("columns", ", ".join(found.columns) or "none")
+    for label, counts in (("skills", found.skills), ("tiers", found.tiers)):
+        if rest := counts and found.prompts - sum(counts.values()):
+            counts = {**counts, "(none)": rest}
+        if counts:
+            yield _line(label, "\n".join(f"{name}: {count:,}" for name, count in counts.items()))
+    yield _line("first prompt", f"{first}\n(id {found.first_prompt_id})")
+
+
+def _memory(memory: "Footprint") -> Iterator[str]:
+    yield f"\nModel: {memory.parameters:,} parameters in {memory.precision}, {memory.trained_parameters:,} trained"
+    yield from (f"  {decision}" for decision in memory.decisions)
+    yield f"\nMemory on {memory.device}, estimated"
+    yield from (_line(part.replace("_", " "), f"{size:6.2f} GiB", 23) for part, size in memory.gib.items())
+    yield _line("total", f"{memory.total_gib:6.2f} GiB of {memory.available_gib:.1f}", 23)
+    if memory.total_gib > memory.available_gib:
+        yield (
+            "Warning: that may not fit. Lower generation.max_tokens or data.train_batch_size, or set "
+            "model.load_in_4bit: true or model.weight_sync_strategy: direct_copy."
+        )
+
+
+def _remarks(found: "Survey") -> Iterator[str]:
+    if found.inert:
+        yield "\nInert options"
+        yield from (f"  {line}" for line in found.inert)
+    yield ""
+    yield from (("Warning: " if notice.level == "warning" else "") + notice.text for notice in found.notices)
+    yield "No errors found."
+
+
+def _line(label: str, text: str, width: int = 14) -> str:
+    return f"  {label:<{width}}" + text.replace("\n", "\n" + " " * (width + 2))
