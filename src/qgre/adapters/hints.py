@@ -25,7 +25,8 @@ def load_hint_extractor(egrs: EgrsConfig) -> HintExtractor | None:
             return _custom(reference)
         case name:
             raise UserError(
-                f"egrs.hint_extractor: there is no extractor {name!r}. Use none, hamiltonian, generic or module:function."
+                f"egrs.hint_extractor: there is no extractor {name!r}. "
+                "Use none, hamiltonian, generic or module:function."
             )
 
 

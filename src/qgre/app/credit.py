@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from qgre.app.config import Config
+from qgre.app.idle import idle_warnings
 from qgre.domain.credit.anchors import LaggedPolicy, RegionalKl
 from qgre.domain.credit.assigner import CreditAssigner
 from qgre.domain.credit.baselines import Baselines, Outlook, SingleStream
@@ -78,6 +79,7 @@ class _Recipe:
             yield Traces(self.algorithm.lambda_return)
         yield from (stage for stage in (self.eric, self.egrs, self.hints) if stage)
         yield from self._anchors()
+        yield from idle_warnings(self.config)
 
     def _ownership(self) -> Iterator[Stage]:
         by_region = self.algorithm.credit in ("auto", "regions") and self.segmenter is not UNIFORM
@@ -157,28 +159,21 @@ class _Recipe:
         algorithm = self.algorithm
         if not (algorithm.attention_constrained_advantage and algorithm.attention_constraint_strength):
             return None
-        decay = algorithm.attention_position_decay
-        return Eric(
-            algorithm.attention_constraint_strength,
-            by_entropy=algorithm.eric_mode != "position",
-            position_decay=0.0
-            if algorithm.eric_mode == "entropy"
-            else AUTO_POSITION_DECAY
-            if decay == "auto"
-            else decay,
-        )
+        strength, decay = algorithm.attention_constraint_strength, algorithm.attention_position_decay
+        if algorithm.eric_mode == "entropy":
+            return Eric(strength, by_entropy=True, position_decay=0.0)
+        return Eric(strength, algorithm.eric_mode != "position", AUTO_POSITION_DECAY if decay == "auto" else decay)
 
     def _hints(self, extractor: HintExtractor | None) -> Hints | None:
         egrs = self.config.egrs
         if not (egrs.enabled and egrs.hint_enabled and extractor):
             return None
 
-        def extract(quality: str, metadata: Mapping[str, Any]) -> str | None:
-            """`hint_extractor_mapping` may name a quality's region instead of the quality."""
+        def by_quality_or_region(quality: str, metadata: Mapping[str, Any]) -> str | None:
             regions = [label for label in self.regions.labels(quality) if label in egrs.hint_extractor_mapping]
             return next(filter(None, (extractor(key, metadata) for key in (quality, *regions))), None)
 
-        chosen = extract if egrs.hint_extractor == "generic" else extractor
+        chosen = by_quality_or_region if egrs.hint_extractor == "generic" else extractor
         return self._keep("hints", Hints(egrs, chosen, self.config.training.quality_window_size))
 
     def _keep(self, name: str, part: Part) -> Part:

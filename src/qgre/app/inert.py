@@ -15,7 +15,8 @@ Finding = tuple[str, str]
 def inert_options(config: Config) -> list[str]:
     """One line for each such option, starting with its key. Of several reasons, the first is given."""
     reasons: dict[str, str] = {}
-    for check in (_mode, _spo, _tokens, _length, _eric, _egrs, _critic, _kl, _updates, _curriculum, _adapter):
+    checks = (_mode, _spo, _tokens, _regions, _length, _eric, _egrs, _critic, _kl, _updates, _curriculum, _adapter)
+    for check in checks:
         for key, reason in check(config):
             reasons.setdefault(key, reason)
     return [f"{key} has no effect: {reason}." for key, reason in reasons.items()]
@@ -26,7 +27,7 @@ def _value(config: Config, key: str) -> Any:
 
 
 def _changed(config: Config, section: str, names: str, reason: str) -> Iterator[Finding]:
-    """The named keys (`*` for all) that differ from their defaults. Untouched settings of an unused feature are not on."""
+    """The named keys (`*` for all) that differ from their defaults: an unused feature's own defaults are not on."""
     for name in _value(config, section).__struct_fields__ if names == "*" else names.split():
         key = f"{section}.{name}"
         if _value(config, key) != _value(_DEFAULTS, key):
@@ -68,40 +69,50 @@ def _spo(config: Config) -> Iterator[Finding]:
         yield from _changed(config, section, "staleness_window", "no gap between visits can be that long in this run")
 
 
+def _why_flat(config: Config) -> str | None:
+    """Why all of a completion's tokens must get the same advantage, if they must."""
+    algorithm = config.algorithm
+    if algorithm.credit == "sequence":
+        return "algorithm.credit is sequence"
+    if config.reward == "math" or len({q for names in algorithm.step_qualities.values() for q in names}) == 1:
+        return "there is only one quality"
+    if algorithm.credit == "regions" and algorithm.segmenter == "uniform":
+        return "the uniform segmenter has one region"
+    if algorithm.credit == "regions" and algorithm.segmenter != "hamiltonian" and len(algorithm.step_qualities) < 2:
+        return "algorithm.step_qualities puts every quality in the same region"
+    return "algorithm.sequence_credit is 1" if algorithm.sequence_credit == 1 else None
+
+
 def _tokens(config: Config) -> Iterator[Finding]:
     algorithm = config.algorithm
-    flat = "algorithm.credit is sequence" if algorithm.credit == "sequence" else None
-    if algorithm.credit == "regions" and algorithm.segmenter == "uniform":
-        flat = "the uniform segmenter has one region"
-        yield "algorithm.credit", f"{flat}, so every token gets the same advantage"
-    elif algorithm.sequence_credit == 1 and not flat:
-        flat = "algorithm.sequence_credit is 1"
-        if not (config.egrs.enabled or config.vprm.enabled):
-            yield from _changed(config, "algorithm", "credit", f"{flat}, so every token gets the same advantage")
-    elif flat and algorithm.sequence_credit:
-        yield "algorithm.sequence_credit", f"{flat}, so every token gets the mean advantage anyway"
-    if flat:
-        yield from _changed(config, "algorithm", "lambda_return", f"{flat}, and traces leave a constant as it is")
-    yield from _regions(config)
     if algorithm.min_completion_tokens == 1:
         yield "algorithm.min_completion_tokens", "every completion has at least one token, if only the stop token"
     if algorithm.min_completion_tokens > config.generation.max_tokens:
         yield "reward", "algorithm.min_completion_tokens exceeds generation.max_tokens, so every completion scores 0"
+    if not (cause := _why_flat(config)):
+        return
+    reason = f"{cause}, so all of a completion's tokens get the same advantage"
+    yield from _changed(config, "algorithm", "lambda_return", reason)
+    if algorithm.sequence_credit < 1:
+        yield from _changed(config, "algorithm", "sequence_credit", reason)
+    # The critic and EGRS still ask which tokens a quality owns, and the KL which region a token is in.
+    if not (config.vprm.enabled or config.egrs.enabled):
+        if algorithm.credit in ("spans", "regions"):
+            yield "algorithm.credit", reason
+        yield from _changed(config, "algorithm", "step_region_map", reason)
+        if not algorithm.kl_coef:
+            yield from _changed(config, "algorithm", "segmenter", reason)
 
 
 def _regions(config: Config) -> Iterator[Finding]:
     algorithm = config.algorithm
     if algorithm.segmenter != "label":
         yield from _changed(config, "algorithm.label_segmenter", "*", "algorithm.segmenter is not label")
-    unused = None
     if algorithm.credit in ("spans", "sequence"):
-        unused = f"algorithm.credit is {algorithm.credit}, which uses no regions"
-    elif algorithm.sequence_credit == 1 and not (config.egrs.enabled or config.vprm.enabled):
-        unused = "algorithm.sequence_credit is 1, so every token gets the same advantage"
-    if unused:
-        yield from _changed(config, "algorithm", "step_region_map", unused)
+        reason = f"algorithm.credit is {algorithm.credit}, which uses no regions"
+        yield from _changed(config, "algorithm", "step_region_map", reason)
         if not (algorithm.kl_coef or config.vprm.enabled):
-            yield from _changed(config, "algorithm", "segmenter", unused)
+            yield from _changed(config, "algorithm", "segmenter", reason)
     if algorithm.segmenter == "uniform":
         yield from _changed(config, "algorithm", "step_region_map", "the uniform segmenter has one region")
     if not set(algorithm.step_region_map) & set(algorithm.step_qualities or [1]):
@@ -195,8 +206,11 @@ def _updates(config: Config) -> Iterator[Finding]:
 
 def _curriculum(config: Config) -> Iterator[Finding]:
     data, tutorial = config.data, config.tutorial
-    if config.algorithm.frontier_amplification and len(config.algorithm.step_qualities) < 2:
-        yield "algorithm.frontier_amplification", "algorithm.step_qualities has one step, so no next phase to block"
+    if sum(map(bool, config.algorithm.step_qualities.values())) < 2:
+        reason = "algorithm.step_qualities has one step, so there is no next phase"
+        yield from _changed(config, "training", "mastery_threshold", reason)
+        if config.algorithm.frontier_amplification:
+            yield "algorithm.frontier_amplification", reason
     advance = "initial_tiers tier_advance_threshold tier_advance_quality_phase"
     if not data.difficulty_column:
         yield from _changed(config, "data", f"tier_order {advance}", "data.difficulty_column is not set")

@@ -1,4 +1,4 @@
-"""What the learner needs to hold the policy near an earlier one: region-weighted KL, and LLDS against a lagged adapter."""
+"""What holds the policy near an earlier one: region-weighted KL, and LLDS against a lagged adapter."""
 
 from collections.abc import Mapping
 

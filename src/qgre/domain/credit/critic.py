@@ -15,7 +15,7 @@ class CriticBaselines(Struct, frozen=True):
     spo: SpoConfig
 
     def probes(self, sheet: Sheet) -> dict[str, int]:
-        """Each quality's first token. A critic that saw any of the answer would learn its score, and leave no advantage."""
+        """Each quality's first token. A critic that saw the answer would learn its score and leave no advantage."""
         if sheet.draw.hints or _region_count(sheet) < self.config.spo_fallback_min_regions:
             return {}
         return {quality: tokens_of(sheet, quality)[0][0] for quality in sheet.scores}

@@ -44,9 +44,10 @@ class Egrs(Struct, frozen=True):
         return [1 / (1 + exp(x if x < _STEEPEST else _STEEPEST)) for x in exponents]
 
     def _mistakes(self, sheet: Sheet) -> list[bool]:
+        passing = self.config.reward_threshold - 1e-9  # a weighted mean of passing scores may round to just under
         mistakes: list[bool] = []
         for count, owners in pieces(sheet):
-            mistakes += [sheet.mean(sheet.marks, owners or sheet.marks) < self.config.reward_threshold] * count
+            mistakes += [sheet.mean(sheet.marks, owners or sheet.marks) < passing] * count
         return mistakes
 
     def _bonus(self, gates: list[float], mistakes: list[bool]) -> PerToken | None:

@@ -1,6 +1,7 @@
 """Three pressures towards shorter answers. They change what advantages see, never the logged scores."""
 
 from collections.abc import Callable, Iterable
+from math import copysign
 from statistics import fmean
 
 from msgspec import Struct
@@ -111,7 +112,9 @@ class LengthPenalty(Struct, frozen=True):
         mean_length = fmean(sheet.length for sheet in batch.sheets)
         for sheet in batch.sheets:
             penalty = self.coef * sheet.length / mean_length
-            sheet.advantages = {quality: advantage - penalty for quality, advantage in sheet.advantages.items()}
+            for quality in sheet.advantages:
+                # A negative weight turns the quality's advantage round, and must not turn the penalty into a prize.
+                sheet.advantages[quality] -= copysign(penalty, sheet.weight(quality))
 
 
 def _scale(sheet: Sheet, factor: float) -> None:
