@@ -30,6 +30,7 @@ class Curriculum:
         self._tutorial = tutorial
         self._tree = SkillTree(tutorial.skill_tree if tutorial.enabled else {}, tutorial.sequential_mastery)
         self.roster = Roster(prompts, self._tree.skills, difficulty_column)
+        self.roster.refuse_empty()
         self._tiers = Tiers(tiers, self.roster.tiers)
         self._phases = Phases(phases)
         self._stagnation = Stagnation(stagnation)

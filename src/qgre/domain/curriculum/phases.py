@@ -1,12 +1,10 @@
 """The mastery matrix: one window for each tier and step, and the phase that each tier has reached."""
 
-from collections.abc import Sequence
-from statistics import fmean
+from functools import partial
 
 from msgspec import Struct
 
-from qgre.domain.curriculum.window import Window, mastery, reaches, slide
-from qgre.domain.records import Grade
+from qgre.domain.curriculum.window import Visits, Window, entries, mastery, reaches, scores_of, slide
 from qgre.domain.reports import Notice
 
 
@@ -55,11 +53,10 @@ class Phases:
         window = self._window(tier, phase)
         return self.phase(tier) >= phase and 2 * len(window) >= self.rules.window_size and reaches(window, threshold)
 
-    def record(self, tier: str | None, visits: Sequence[Sequence[Grade]]) -> list[Notice]:
-        """The grades of one prompt's completions are one entry of each active step's window."""
+    def record(self, tier: str | None, visits: Visits) -> list[Notice]:
         progress = self.state.tiers.setdefault(tier or "", TierProgress())
         for step in self._active_steps(tier):
-            scores = [fmean(self._score(step, grade) for grade in grades) for grades in visits]
+            scores = entries(visits, partial(scores_of, self._steps[step]))
             progress.windows[step] = slide(self._window(tier, step), scores, self.rules.window_size)
         phase = self.phase(tier)
         if phase == self.last or not self.has_mastered(tier, phase, self.rules.threshold):
@@ -67,9 +64,6 @@ class Phases:
         progress.phase = self._at_least(phase + 1)
         added = ", ".join(self._steps[progress.phase])
         return [Notice(f"{subject(tier)} enters phase {progress.phase}, which adds {added}.", "milestone")]
-
-    def _score(self, step: int, grade: Grade) -> float:
-        return fmean(grade.scores[quality] for quality in self._steps[step] or grade.scores)
 
     def _active_steps(self, tier: str | None) -> list[int]:
         phase = self.phase(tier)

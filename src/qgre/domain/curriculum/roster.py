@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from qgre.domain.credit.columns import column
 from qgre.domain.errors import UserError
 from qgre.domain.records import Prompt
 from qgre.domain.reports import Notice
@@ -29,7 +30,7 @@ class Roster:
             for prompt_id in dict.fromkeys(skill.prompts):
                 self._listed.setdefault(prompt_id, []).append(name)
         self._wanted = {
-            name: {column: _accepted(value) for column, value in skill.match_metadata.items()}
+            name: {key: _accepted(value) for key, value in skill.match_metadata.items()}
             for name, skill in skills.items()
             if skill.match_metadata
         }
@@ -37,12 +38,23 @@ class Roster:
         for prompt in prompts:
             self.cells.setdefault(self.locate(prompt), []).append(prompt)
         self.tiers = list(dict.fromkeys(cell.tier for cell in self.cells))
-        self._refuse_empty()
 
     def locate(self, prompt: Prompt) -> Cell:
         """Works for held-out prompts too."""
-        tier = _label(_lookup(prompt.metadata, self._column)) if self._column else None
+        tier = _label(column(prompt.metadata, self._column)) if self._column else None
         return Cell(self._skill_of(prompt), tier)
+
+    def refuse_empty(self) -> None:
+        filled = {cell.skill for cell in self.cells}
+        for name, skill in self._skills.items():
+            if name not in filled:
+                found = "".join(f" {self._describe(key)}" for key in skill.match_metadata)
+                raise UserError(
+                    f"tutorial.skill_tree.{name} matches no training prompt.{found} "
+                    "Give it `prompts` or `match_metadata` that the data holds, or remove it."
+                )
+        if self._column and self.tiers == [None]:
+            raise UserError(f"data.difficulty_column names no tier. {self._describe(self._column)}")
 
     def notices(self) -> list[Notice]:
         """Names the ids that a skill lists in vain."""
@@ -54,9 +66,9 @@ class Roster:
     def _skill_of(self, prompt: Prompt) -> str | None:
         owners = set(self._listed.get(prompt.id, ()))
         owners.update(
-            name
-            for name, wanted in self._wanted.items()
-            if all(_label(_lookup(prompt.metadata, column)) in values for column, values in wanted.items())
+            skill
+            for skill, wanted in self._wanted.items()
+            if all(_label(column(prompt.metadata, name)) in values for name, values in wanted.items())
         )
         if len(owners) > 1:
             raise UserError(
@@ -65,35 +77,15 @@ class Roster:
             )
         return next(iter(owners), None)
 
-    def _refuse_empty(self) -> None:
-        filled = {cell.skill for cell in self.cells}
-        for name, skill in self._skills.items():
-            if name not in filled:
-                found = "".join(f" {self._describe(column)}" for column in skill.match_metadata)
-                raise UserError(
-                    f"tutorial.skill_tree.{name} matches no training prompt.{found} "
-                    "Give it `prompts` or `match_metadata` that the data holds, or remove it."
-                )
-        if self._column and self.tiers == [None]:
-            raise UserError(f"data.difficulty_column names no tier. {self._describe(self._column)}")
-
-    def _describe(self, column: str) -> str:
-        values = dict.fromkeys(_label(_lookup(prompt.metadata, column)) for prompt in self._prompts())
+    def _describe(self, name: str) -> str:
+        values = dict.fromkeys(_label(column(prompt.metadata, name)) for prompt in self._prompts())
         if found := [value for value in values if value is not None]:
-            return f"The column {column!r} holds {_some(found)}."
+            return f"The column {name!r} holds {_some(found)}."
         columns = list(dict.fromkeys(key for prompt in self._prompts() for key in prompt.metadata))
-        return f"No prompt has a value in {column!r}; their metadata columns are {_some(columns) or 'none'}."
+        return f"No prompt has a value in {name!r}; their metadata columns are {_some(columns) or 'none'}."
 
     def _prompts(self) -> Iterable[Prompt]:
         return (prompt for prompts in self.cells.values() for prompt in prompts)
-
-
-def _lookup(metadata: Mapping[str, Any], path: str) -> Any:
-    if path in metadata:
-        return metadata[path]
-    head, dot, rest = path.partition(".")
-    inner = metadata.get(head)
-    return _lookup(inner, rest) if dot and isinstance(inner, Mapping) else None
 
 
 def _label(value: Any) -> str | None:

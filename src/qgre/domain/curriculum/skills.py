@@ -1,6 +1,6 @@
 """The skill tree: a skill opens once all that it builds on is mastered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from statistics import fmean
@@ -8,9 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from qgre.domain.curriculum.window import Window, mastery, reaches, slide
+from qgre.domain.curriculum.window import Visits, Window, entries, mastery, reaches, scores_of, slide
 from qgre.domain.errors import UserError
-from qgre.domain.records import Grade
 from qgre.domain.reports import Notice, SkillStatus
 from qgre.domain.settings import SkillConfig
 
@@ -49,8 +48,7 @@ class SkillTree:
                 standings[name] = "locked" if waits else "training"
         return standings
 
-    def record(self, visits: Mapping[str, Sequence[Sequence[Grade]]]) -> list[Notice]:
-        """Takes each skill's visits: the grades of one prompt's completions are one entry of the window."""
+    def record(self, visits: Mapping[str, Visits]) -> list[Notice]:
         before = self.standings()
         notices = [notice for name in self.skills if name in visits for notice in self._record(name, visits[name])]
         return notices + [
@@ -65,9 +63,10 @@ class SkillTree:
             for name, standing in self.standings().items()
         )
 
-    def _record(self, name: str, visits: Sequence[Sequence[Grade]]) -> list[Notice]:
+    def _record(self, name: str, visits: Visits) -> list[Notice]:
         skill, before = self.skills[name], self._progress(name)
-        scores = [fmean(_score(skill, grade) for grade in grades) for grades in visits]
+        quality = measured_by(skill)
+        scores = entries(visits, lambda grade: scores_of([quality], grade) if quality else [grade.reward])
         window = slide(before.window, scores, skill.mastery_window)
         mastered = reaches(window, skill.regression_threshold) and (before.mastered or _proves_mastery(skill, window))
         self.state.skills[name] = SkillProgress(window, mastered)
@@ -83,11 +82,6 @@ class SkillTree:
 def measured_by(skill: SkillConfig) -> str | None:
     """The quality that measures a skill; None when the reward does."""
     return None if skill.score_key == "reward" else skill.score_key
-
-
-def _score(skill: SkillConfig, grade: Grade) -> float:
-    quality = measured_by(skill)
-    return grade.reward if quality is None else grade.scores[quality]
 
 
 def _proves_mastery(skill: SkillConfig, window: Window) -> bool:

@@ -1,0 +1,38 @@
+"""`qgre.train`. It imports the rest of the package when called, so that a reward worker's `import qgre` stays quick."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from qgre.app.result import TrainResult
+
+RewardArgument = str | Callable[..., Any] | Sequence[Any]
+
+
+def train(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    reward: RewardArgument | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    resume: bool = False,
+    fresh: bool = False,
+) -> TrainResult:
+    """Train as `qgre train` does, from a config file's path or its content as a dict.
+
+    `reward` replaces the config's: a function, a reference as `--reward` takes it, or a list of them, each alone or in
+    a `(reward, weight)` pair. `overrides` are `key.path=value` strings. A folder that holds a checkpoint is resumed;
+    `resume` insists on one, and `fresh` sets it aside. A mistake in the input raises `qgre.UserError`. After SIGINT or
+    SIGTERM the run is saved, and then the signal has its usual effect.
+    """
+    from qgre.app.interrupts import Interrupts
+    from qgre.app.launch import start_mode, train_from
+
+    if not isinstance(config, Mapping):
+        config = os.fspath(config)
+    interrupts = Interrupts()
+    settings = [overrides] if isinstance(overrides, str) else overrides
+    result = train_from(config, reward, settings, start_mode(resume, fresh), interrupts)
+    if interrupts.received:
+        signal.raise_signal(interrupts.received)
+    return result

@@ -1,0 +1,186 @@
+"""The composition root: the one module that picks adapters. Each is imported when it is first needed.
+
+with open_container(config) as container:
+    container.prompts.override(prompts)  # any provider can be replaced before it is first used
+    report = container.trainer().step(1)
+"""
+
+import gc
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from dependency_injector import containers, providers
+from dependency_injector.providers import Singleton
+
+from qgre.app import compose
+from qgre.app.config import Config
+from qgre.app.credit import compose_credit
+from qgre.app.identity import Identity
+from qgre.app.weights import SamplerWeights
+from qgre.domain.errors import UserError
+from qgre.domain.ports import Critic, Engine
+from qgre.domain.records import Sampling
+from qgre.domain.reports import Notice
+
+EngineFactory = Callable[[Config, Sampling], Engine]
+
+ENGINES = {"torch": "torch_engine.engine:build_engine"}
+_PLANNED_ENGINES = ("vllm", "unsloth")
+
+
+def _adapter(reference: str) -> Callable[..., Any]:
+    """A callable under `qgre.adapters`, imported at its first call."""
+    module, _, path = reference.partition(":")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        target = import_module(f"qgre.adapters.{module}")
+        for name in path.split("."):
+            target = getattr(target, name)
+        return target(*args, **kwargs)  # pyright: ignore[reportCallIssue]
+
+    return call
+
+
+load_config: Callable[[str | Path | Mapping[str, Any], Sequence[str]], tuple[Config, list[Notice]]]
+load_config = _adapter("config_file:load_config")
+dump_config: Callable[[Config], str] = _adapter("config_file:dump_config")
+find_run = _adapter("run_folder:RunFolder.find")
+
+
+def engine_name(config: Config) -> str:
+    return "torch" if config.model.engine == "auto" else config.model.engine
+
+
+def _engine_factory(config: Config) -> EngineFactory:
+    name = engine_name(config)
+    choices = f"auto, {', '.join(ENGINES)} or module:factory"
+    if name in ENGINES:
+        return _adapter(ENGINES[name])
+    if name in _PLANNED_ENGINES:
+        raise UserError(f"model.engine: this version of QGRE has no {name} engine. Use {choices}.")
+    if ":" not in name:
+        raise UserError(f"model.engine: there is no engine {name!r}. Use {choices}.")
+    factory = _adapter("plugins:resolve")(name)
+    if not callable(factory):
+        raise UserError(
+            f"model.engine: {name} is not a function. It must take (config, sampling) and return an Engine."
+        )
+    return factory
+
+
+def _engine(factory: EngineFactory, config: Config, sampling: Sampling) -> Engine:
+    engine = factory(config, sampling)
+    if not isinstance(engine, Engine):
+        raise UserError(
+            f"model.engine: {config.model.engine} returned a {type(engine).__name__}. "
+            "It must return a qgre.domain.ports.Engine."
+        )
+    return engine
+
+
+def _critic(config: Config) -> Critic | None:
+    build = _adapter("torch_engine.critic:TorchCritic")
+    return build(config.vprm, config.training.seed) if config.vprm.enabled else None
+
+
+def _closed_with(stack: ExitStack, resource: Any) -> Any:
+    stack.callback(resource.close)
+    return resource
+
+
+class Container(containers.DeclarativeContainer):
+    requested = providers.Dependency(instance_of=Config)
+    stack = providers.Dependency(instance_of=ExitStack)
+    clock = providers.Object(time.perf_counter)
+
+    # These load no weights and write nothing.
+    tokenizer = Singleton(_adapter("tokenizer:load_tokenizer"), requested)
+    dataset = Singleton(_adapter("datasets:load_prompts"), requested.provided.data, tokenizer)
+    prompts = providers.Callable(getattr, dataset, "train")
+    heldout = providers.Callable(getattr, dataset, "heldout")
+    curriculum = Singleton(compose.compose_curriculum, requested, prompts)
+    segmenter = Singleton(_adapter("segmenters:load_segmenter"), requested.provided.algorithm)
+    hint_extractor = Singleton(_adapter("hints:load_hint_extractor"), requested.provided.egrs)
+    engine_factory = Singleton(_engine_factory, requested)
+    reward_source = providers.Callable(getattr, requested, "reward")
+    reward = Singleton(
+        _closed_with,
+        stack,
+        providers.Factory(
+            _adapter("rewards:open_reward"),
+            reward_source,
+            timeout=requested.provided.training.reward_timeout,
+            workers=requested.provided.training.reward_workers,
+            memory_gib=requested.provided.training.reward_memory_gib,
+        ),
+    )
+
+    # The run folder. `checkpoint` is the one that the run starts from, and must be set before `config` is read.
+    folder = Singleton(_adapter("run_folder:RunFolder.of"), requested.provided.logging)
+    checkpoints = Singleton(
+        _adapter("checkpoints:DiskCheckpoints"),
+        folder.provided.checkpoint_dir,
+        requested.provided.training.keep_checkpoints,
+    )
+    checkpoint = providers.Object(None)
+    config = Singleton(compose.with_seed, requested, checkpoint)
+    fingerprint = Singleton(_adapter("fingerprint:fingerprint"), requested.provided.model.path)
+    identity = Singleton(Identity.of, config, fingerprint)
+    log = Singleton(
+        _closed_with, stack, providers.Factory(_adapter("rollout_log:DiskRolloutLog"), folder.provided.completion_dir)
+    )
+    metrics = Singleton(_closed_with, stack, providers.Factory(_adapter("metrics:open_metrics"), config, folder))
+
+    # These load the model.
+    sampling = Singleton(compose.sampling_of, requested, tokenizer)
+    engine = Singleton(_engine, engine_factory, config, sampling)
+    weights = Singleton(SamplerWeights, engine.provided.weights)
+    critic = Singleton(_critic, config)
+    credit = Singleton(
+        compose_credit,
+        config,
+        segmenter=segmenter,
+        hint_extractor=hint_extractor,
+        logprobs=engine.provided.logprobs,
+        critic=critic,
+    )
+    trainer = Singleton(
+        compose.compose_trainer,
+        config,
+        curriculum=curriculum,
+        reward=reward,
+        tokenizer=tokenizer,
+        credit=credit,
+        engine=engine,
+        weights=weights,
+        clock=clock,
+    )
+    evaluator = providers.Factory(
+        compose.compose_evaluator,
+        config,
+        prompts=heldout,
+        reward=reward,
+        tokenizer=tokenizer,
+        engine=engine,
+        weights=weights,
+    )
+    export = providers.Callable(_adapter("torch_engine.export:export"), config)
+
+
+@contextmanager
+def open_container(config: Config, reward: Any = None) -> Iterator[Container]:
+    """`reward` replaces the config's. On leaving, workers and logs are closed and the model is let go."""
+    stack = ExitStack()
+    container = Container(requested=providers.Object(config), stack=providers.Object(stack))
+    if reward is not None:
+        container.reward_source.override(providers.Object(reward))
+    try:
+        with stack:
+            yield container
+    finally:
+        container.reset_singletons()
+        gc.collect()

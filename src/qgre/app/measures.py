@@ -1,0 +1,68 @@
+"""A step's metrics."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+
+from qgre.domain.records import Credit
+from qgre.domain.reports import CurriculumStatus
+
+Clock = Callable[[], float]
+
+
+class Stopwatch:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._started = clock()
+        self._stages: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        started = self._clock()
+        yield
+        self._stages[f"seconds_{stage}"] = self._clock() - started
+
+    def metrics(self) -> dict[str, float]:
+        return {"seconds": self._clock() - self._started, **self._stages}
+
+
+def batch_metrics(credits: Sequence[Credit]) -> dict[str, float]:
+    """Counts are over all rollouts; scores over those that were graded and had no hint."""
+    rollouts = [credit.scored.rollout for credit in credits]
+    grades = [credit.scored.grade for credit in credits]
+    unaided = [
+        grade for rollout, grade in zip(rollouts, grades, strict=True) if grade.error is None and not rollout.draw.hints
+    ]
+    scores: dict[str, list[float]] = {}
+    for grade in unaided:
+        scores.setdefault("reward", []).append(grade.reward)
+        for quality, score in grade.scores.items():
+            scores.setdefault(f"score_{identifier(quality)}", []).append(score)
+    return {
+        **{name: fmean(values) for name, values in scores.items()},
+        "completions": len(credits),
+        "completion_tokens": fmean(rollout.length for rollout in rollouts),
+        "truncated": sum(rollout.completion.finish_reason == "length" for rollout in rollouts),
+        "hinted": sum(bool(rollout.draw.hints) for rollout in rollouts),
+        "trained": sum(credit.trains for credit in credits),
+        "reward_errors": sum(grade.error is not None for grade in grades),
+        "bad_spans": sum(grade.bad_spans for grade in grades),
+    }
+
+
+def curriculum_metrics(status: CurriculumStatus) -> dict[str, float]:
+    """`phase` is that of the open tier that is furthest behind."""
+    opened = [tier for tier in status.tiers if tier.open]
+    metrics: dict[str, float] = {
+        "phase": min(tier.phase for tier in opened),
+        "tiers_open": len(opened),
+        "tiers_stagnant": sum(tier.stagnant for tier in status.tiers),
+    }
+    if status.skills:
+        metrics["skills_mastered"] = sum(skill.state == "mastered" for skill in status.skills)
+    return metrics
+
+
+def identifier(name: str) -> str:
+    return re.sub(r"\W", "_", name.lower())

@@ -1,0 +1,18 @@
+"""All that can be refused without loading weights or touching the run folder."""
+
+from qgre.app.container import Container
+from qgre.app.probe import probe_reward
+from qgre.domain.reports import Notice
+
+
+def preflight(container: Container, *, reward: bool = True) -> list[Notice]:
+    """Raises UserError, cheapest check first; else returns what the data, the curriculum and the reward have to say."""
+    container.engine_factory()
+    container.segmenter()
+    container.hint_extractor()
+    grader = container.reward() if reward else None
+    curriculum = container.curriculum()
+    for prompt in container.heldout():
+        curriculum.roster.locate(prompt)
+    notices = [*container.dataset().notices, *curriculum.notices()]
+    return notices + (probe_reward(grader, curriculum.roster, container.requested()) if grader else [])

@@ -1,0 +1,21 @@
+"""What `qgre.train` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Outcome = Literal["finished", "paused", "interrupted"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainResult:
+    output_dir: Path
+    """The run folder, which `qgre eval`, `query`, `report` and `export` take."""
+    steps: int
+    """Steps done, those before a resume included."""
+    outcome: Outcome
+    """`paused` is the skill tree's doing; `interrupted` is a signal's."""
+    before: dict[str, float]
+    """The untrained model's held-out means by measure; empty without held-out data."""
+    after: dict[str, float]
+    """The same from the newest evaluation."""

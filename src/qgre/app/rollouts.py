@@ -1,0 +1,68 @@
+"""From draws to scored rollouts: the part of a step that training and evaluation share."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from qgre.domain.ports import Answer, Reward, Sampler, Tokenizer
+from qgre.domain.records import Draw, Grade, Message, Placement, Rollout, Sampling, Scored
+
+
+class Generator:
+    def __init__(self, tokenizer: Tokenizer, sampler: Sampler, sampling: Sampling) -> None:
+        self._tokenizer = tokenizer
+        self._sampler = sampler
+        self._sampling = sampling
+
+    def generate(self, draws: Sequence[Draw], seed: int) -> list[Rollout]:
+        """A rollout keeps the very context that the sampler saw, hints included, for the trainer to read."""
+        conversations = [conversation(draw) for draw in draws]
+        distinct = list(dict.fromkeys(conversations))
+        encoded = dict(zip(distinct, self._tokenizer.encode(distinct), strict=True))
+        contexts = [encoded[messages] for messages in conversations]
+        completions = self._sampler.generate(contexts, self._sampling, seed)
+        return [
+            Rollout(draw, context, completion, self._tokenizer.decode(completion.token_ids))
+            for draw, context, completion in zip(draws, contexts, completions, strict=True)
+        ]
+
+
+def conversation(draw: Draw) -> tuple[Message, ...]:
+    """The prompt's messages, with any hints at the end of the last from the user."""
+    messages = draw.prompt.messages
+    if not draw.hints:
+        return messages
+    hints = "\n".join(f"Hint: {hint}" for hint in dict.fromkeys(draw.hints.values()))
+    asked = [index for index, message in enumerate(messages) if message.role == "user"]
+    if not asked:
+        return (*messages, Message("user", hints))
+    last = asked[-1]
+    hinted = replace(messages[last], content=f"{messages[last].content}\n\n{hints}")
+    return (*messages[:last], hinted, *messages[last + 1 :])
+
+
+class Grader:
+    def __init__(
+        self, reward: Reward, total_steps: int, required: Callable[[Placement], Sequence[str]] = lambda _: ()
+    ) -> None:
+        self._reward = reward
+        self._total_steps = total_steps
+        self._required = required
+
+    def score(self, rollouts: Sequence[Rollout], done_steps: int) -> list[Scored]:
+        answers = [
+            Answer(each.draw.prompt, each.decoded.text, each.completion.token_ids, done_steps, self._total_steps)
+            for each in rollouts
+        ]
+        return [
+            Scored(rollout, _complete(grade, self._required(rollout.draw.placement)))
+            for rollout, grade in zip(rollouts, self._reward.grade(answers), strict=True)
+        ]
+
+
+def _complete(grade: Grade, required: Sequence[str]) -> Grade:
+    """A quality that is missing is unknown, which is not the same as wrong."""
+    missing = [quality for quality in dict.fromkeys(required) if quality not in (*grade.scores, *grade.abstained)]
+    if grade.error is not None or not missing:
+        return grade
+    return Grade(error=f"The reward left out {', '.join(missing)}; it reported {', '.join(grade.scores)}.")

@@ -1,0 +1,36 @@
+"""`qgre train`."""
+
+from pathlib import Path
+
+import click
+
+_DEMO = Path(__file__).parents[1] / "adapters" / "tasks" / "hamiltonian" / "demo.yaml"
+
+
+@click.command("train")
+@click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="The YAML config; the demo if left out."
+)
+@click.option("--reward", metavar="R", help="A built-in task, module:function or path.py:function.")
+@click.option("--segmenter", metavar="S", help="Replaces algorithm.segmenter.")
+@click.option("--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Replaces one key; may be repeated.")
+@click.option("--resume", is_flag=True, help="Fail unless the run folder holds a checkpoint.")
+@click.option("--fresh", is_flag=True, help="Move the folder's run under earlier/, and start again.")
+def command(
+    config: Path | None,
+    reward: str | None,
+    segmenter: str | None,
+    overrides: tuple[str, ...],
+    resume: bool,
+    fresh: bool,
+) -> None:
+    """Train a model, resuming the run folder's checkpoint if it holds one."""
+    from qgre.app.interrupts import Interrupts
+    from qgre.app.launch import start_mode, train_from
+    from qgre.app.overrides import overrides_of
+
+    interrupts = Interrupts()
+    settings = [*overrides, *overrides_of({"algorithm.segmenter": segmenter})]
+    result = train_from(config or _DEMO, reward, settings, start_mode(resume, fresh), interrupts)
+    if interrupts.received and result.outcome == "interrupted":
+        raise click.exceptions.Exit(128 + interrupts.received)
