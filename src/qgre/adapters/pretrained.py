@@ -47,9 +47,12 @@ def reading(what: str, key: str, path: str) -> Iterator[None]:
     from huggingface_hub.errors import StrictDataclassError
     from safetensors import SafetensorError
 
+    expected = (OSError, ValueError, KeyError, ImportError, SafetensorError, StrictDataclassError)
     try:
         yield
-    except (OSError, ValueError, KeyError, ImportError, SafetensorError, StrictDataclassError) as error:
+    except Exception as error:
+        if not isinstance(error, expected) and type(error) is not Exception:  # tokenizers raises the bare class
+            raise
         if "trust_remote_code" in str(error):
             raise UserError(
                 f"{key}: {path} needs to run Python code of its own. "

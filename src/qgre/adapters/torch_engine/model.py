@@ -19,12 +19,13 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from qgre.adapters.pretrained import reading
 from qgre.adapters.torch_engine import tensor_files
 from qgre.adapters.torch_engine.flat import FlatGroup
-from qgre.adapters.torch_engine.plan import ModelPlan, plan_model
+from qgre.adapters.torch_engine.plan import GIB, ModelPlan, plan_model
 from qgre.app.config import Config, ModelConfig
 from qgre.domain.errors import UserError
 
 ADAPTER = "default"
 """PEFT's name for the one adapter."""
+BASE_LABEL = "qgre_base_v1"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +75,9 @@ class LoraModel:
         ]
 
     def adapter_bytes(self) -> bytes:
-        """A PEFT `adapter_model.safetensors`."""
-        return tensor_files.to_bytes(self.trainable)
+        """A PEFT `adapter_model.safetensors`. It names the base's precision, since `auto` differs by machine."""
+        precision = str(self.dtype).removeprefix("torch.") + (" nf4" if self.quantized else "")
+        return tensor_files.to_bytes(self.trainable, label=(BASE_LABEL, precision))
 
     def load_adapter_bytes(self, data: bytes) -> None:
         self.load_adapter(tensor_files.from_bytes(data, "adapter"), "The checkpoint's adapter")
@@ -94,8 +96,15 @@ class LoraModel:
 
 def load_model(config: Config, *, device: torch.device | str | None = None) -> LoraModel:
     plan = plan_model(config, device=device)
-    with torch.random.fork_rng(devices=[plan.device] if plan.device.type == "cuda" else []):
-        return adapt(load_base(config.model, plan), plan, config)
+    try:
+        with torch.random.fork_rng(devices=[plan.device] if plan.device.type == "cuda" else []):
+            return adapt(load_base(config.model, plan), plan, config)
+    except torch.OutOfMemoryError as error:
+        mend = "choose a smaller model" if plan.quantized else "set model.load_in_4bit: true"
+        raise UserError(
+            f"{config.model.path} ({plan.weight_bytes / GIB:.1f} GiB) and its adapter do not fit in the memory that "
+            f"{plan.device} has free. Free the card, raise model.memory_limit_gib if it is set, or {mend}."
+        ) from error
 
 
 def load_base(model: ModelConfig, plan: ModelPlan) -> Any:

@@ -52,7 +52,7 @@ def plan_model(config: Config, *, device: torch.device | str | None = None) -> M
     place = resolve_device(model.device if device is None else str(device))
     dtype = _default_dtype(place) if model.dtype == "auto" else _DTYPES[model.dtype]
     architecture = read_architecture(model)
-    skeleton = _skeleton(model, architecture)
+    skeleton = build_skeleton(model, architecture)
     lora, lora_notes = lora_spec(model, skeleton)
     parameters = sum(parameter.numel() for parameter in skeleton.parameters())
     prequantized = _is_prequantized(model, architecture)
@@ -120,7 +120,7 @@ def _default_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def _skeleton(model: ModelConfig, architecture: Any) -> Any:
+def build_skeleton(model: ModelConfig, architecture: Any) -> Any:
     """The model on the meta device: every shape, no memory. It gets a copy of the config, which building alters."""
     with reading("causal language model", "model.path", model.path), torch.device("meta"):
         return AutoModelForCausalLM.from_config(copy.deepcopy(architecture), trust_remote_code=model.trust_remote_code)

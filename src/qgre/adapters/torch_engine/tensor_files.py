@@ -1,5 +1,6 @@
 """Named tensors to and from the safetensors files that checkpoints hold."""
 
+import json
 from collections.abc import Mapping
 
 import safetensors.torch
@@ -10,10 +11,13 @@ from torch import Tensor
 from qgre.domain.errors import UserError
 
 
-def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
-    """Copies each tensor, because safetensors refuses views of one buffer."""
+def to_bytes(tensors: Mapping[str, Tensor], label: tuple[str, str] = ("format", "pt")) -> bytes:
+    """Copies each tensor, because safetensors refuses views of one buffer.
+
+    `label` is the file's metadata. Several entries could be written in any order, and equal runs would differ.
+    """
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(copies, metadata={"format": "pt"})
+    return safetensors.torch.save(copies, metadata=dict([label]))
 
 
 def from_bytes(data: bytes, what: str) -> dict[str, Tensor]:
@@ -21,6 +25,12 @@ def from_bytes(data: bytes, what: str) -> dict[str, Tensor]:
         return safetensors.torch.load(data)
     except SafetensorError as error:
         raise UserError(f"The checkpoint's {what} is damaged ({error}). Use an earlier checkpoint.") from error
+
+
+def metadata(data: bytes) -> dict[str, str]:
+    """Of a file that `from_bytes` accepts; safetensors itself offers it only for files on disk."""
+    length = int.from_bytes(data[:8], "little")
+    return json.loads(data[8 : 8 + length]).get("__metadata__") or {}
 
 
 def stamped(tensors: Mapping[str, Tensor], version: int) -> dict[str, Tensor]:
