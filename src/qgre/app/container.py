@@ -84,7 +84,9 @@ def _engine(factory: EngineFactory, config: Config, sampling: Sampling) -> Engin
 
 def _critic(config: Config) -> Critic | None:
     build = _adapter("torch_engine.critic:TorchCritic")
-    return build(config.vprm, config.training.seed) if config.vprm.enabled else None
+    return (
+        build(config.vprm, config.training.seed, config.algorithm.spo.baseline_prior) if config.vprm.enabled else None
+    )
 
 
 def _closed_with(stack: ExitStack, resource: Any) -> Any:
@@ -168,7 +170,7 @@ class Container(containers.DeclarativeContainer):
         engine=engine,
         weights=weights,
     )
-    export = providers.Callable(_adapter("torch_engine.export:export"), config)
+    export = providers.Callable(_adapter("torch_engine.export:export_model"), config)
 
 
 @contextmanager

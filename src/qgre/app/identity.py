@@ -18,7 +18,7 @@ class Identity(Struct, frozen=True):
     model: str
     fingerprint: str | None
     """Of a local model's weights, so that its folder may move."""
-    adapter: dict[str, float | str | list[str]]
+    adapter: dict[str, int | float | str | list[str]]
     """The keys that shape the adapter; empty when `model.adapter_path` does."""
 
     @classmethod
