@@ -1,0 +1,23 @@
+"""Triton versions of `torch_engine.ops.Ops`. They need no Hopper feature, and their tiles fit 99 KB of shared memory.
+
+No kernel is specialised on a batch's size or length, so a new one compiles nothing.
+"""
+
+from qgre.adapters.kernels.attention import cached_attention
+from qgre.adapters.kernels.cutoffs import cutoffs
+from qgre.adapters.kernels.four_bit import dequantize, quantized_matmul
+from qgre.adapters.kernels.norm import add_norm
+from qgre.adapters.kernels.rotary import rotate
+from qgre.adapters.kernels.swiglu import swiglu
+from qgre.adapters.kernels.token_stats import token_stats
+
+__all__ = [
+    "add_norm",
+    "cached_attention",
+    "cutoffs",
+    "dequantize",
+    "quantized_matmul",
+    "rotate",
+    "swiglu",
+    "token_stats",
+]

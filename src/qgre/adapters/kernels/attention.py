@@ -1,0 +1,108 @@
+"""One new token's attention over the KV cache, reading only each row's live length."""
+
+from collections.abc import Callable
+from functools import cache as memoised
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+_MOST_SPLITS = 32
+_PROGRAMS_A_PROCESSOR = 3
+_TILE_BYTES = 16384
+_WARPS = 4
+_STAGES = 2
+
+
+@triton.jit(do_not_specialize=["capacity"])
+def _attend(
+    qkv, cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale,
+    QUERIES: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr,
+    GROUP_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """The queries of one key head, over one split of one row's past."""
+    key_head, split, lane = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    length = tl.load(lengths + lane).to(tl.int32)
+    slots = table + tl.load(rows + lane) * table_width
+    span = tl.cdiv(tl.cdiv(length, tl.num_programs(1)), 16) * 16
+    end = tl.minimum((split + 1) * span, length)
+
+    member = tl.arange(0, GROUP_BLOCK)
+    head = key_head * (QUERIES // KEYS) + member
+    column = tl.arange(0, WIDTH_BLOCK)[None, :]
+    real = (member < QUERIES // KEYS)[:, None] & (column < WIDTH)
+    query = tl.load(qkv + (lane * (QUERIES + 2 * KEYS) + head[:, None]) * WIDTH + column, real, other=0.0)
+    keys = cache + key_head.to(tl.int64) * capacity * WIDTH + column
+    values = cache + (key_head + KEYS).to(tl.int64) * capacity * WIDTH + column
+
+    peak = tl.full([GROUP_BLOCK], -1e30, tl.float32)
+    mass = tl.zeros([GROUP_BLOCK], tl.float32)
+    total = tl.zeros([GROUP_BLOCK, WIDTH_BLOCK], tl.float32)
+    for start in range(split * span, end, BLOCK):
+        position = start + tl.arange(0, BLOCK)
+        live = position < end
+        at = tl.load(slots + position, live, other=0).to(tl.int64)[:, None] * WIDTH
+        key = tl.load(keys + at, live[:, None] & (column < WIDTH), other=0.0)
+        value = tl.load(values + at, live[:, None] & (column < WIDTH), other=0.0)
+        score = tl.where(live[None, :], tl.dot(query, tl.trans(key), input_precision="ieee") * scale, float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(score, 1))
+        weight = tl.exp(score - new_peak[:, None])
+        fade = tl.exp(peak - new_peak)
+        mass = mass * fade + tl.sum(weight, 1)
+        total = total * fade[:, None] + tl.dot(weight.to(value.dtype), value, input_precision="ieee")
+        peak = new_peak
+
+    mass = tl.maximum(mass, 1e-30)  # an empty split, or an idle lane
+    entry = (lane * QUERIES + head) * tl.num_programs(1) + split
+    tl.store(partial + entry[:, None] * WIDTH + column, total / mass[:, None], real)
+    if log_mass is not None:
+        tl.store(log_mass + entry, peak + tl.log(mass), member < QUERIES // KEYS)
+
+
+@triton.jit(do_not_specialize=["splits"])
+def _combine(
+    partial, log_mass, out, splits, WIDTH: tl.constexpr, WIDTH_BLOCK: tl.constexpr, MOST: tl.constexpr
+) -> None:
+    head = tl.program_id(0)
+    split = tl.arange(0, MOST)
+    column = tl.arange(0, WIDTH_BLOCK)
+    logs = tl.load(log_mass + head * splits + split, split < splits, other=float("-inf"))
+    at = (head * splits + split)[:, None] * WIDTH + column[None, :]
+    parts = tl.load(partial + at, (split < splits)[:, None] & (column < WIDTH)[None, :], other=0.0)
+    weight = tl.exp(logs - tl.max(logs))
+    tl.store(out + head * WIDTH + column, tl.sum(parts * weight[:, None], 0) / tl.sum(weight), column < WIDTH)
+
+
+@memoised
+def _processors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4
+
+
+def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    def attend(qkv: Tensor, cache: Tensor) -> Tensor:
+        lanes, heads, width = qkv.shape
+        keys = len(cache) // 2
+        queries = heads - 2 * keys
+        width_block = max(16, 1 << (width - 1).bit_length())
+        # Few rows cannot fill the card, so each row's past is split among several programs.
+        splits = max(1, min(_MOST_SPLITS, _PROGRAMS_A_PROCESSOR * _processors(qkv.device) // (lanes * keys)))
+        out = qkv.new_empty(lanes, queries * width)
+        partial, log_mass = out, None
+        if splits > 1:
+            partial = qkv.new_empty(lanes * queries, splits, width, dtype=torch.float32)
+            log_mass = qkv.new_empty(lanes * queries, splits, dtype=torch.float32)
+        _attend[(keys, splits, lanes)](
+            qkv, cache, table, rows, lengths, partial, log_mass, table.shape[1], cache.shape[1], width**-0.5,
+            QUERIES=queries, KEYS=keys, WIDTH=width,
+            GROUP_BLOCK=max(16, 1 << (queries // keys - 1).bit_length()), WIDTH_BLOCK=width_block,
+            BLOCK=max(16, min(128, _TILE_BYTES // (width_block * qkv.element_size()))),
+            num_warps=_WARPS, num_stages=_STAGES,
+        )  # fmt: skip
+        if splits > 1:
+            _combine[(lanes * queries,)](
+                partial, log_mass, out, splits, WIDTH=width, WIDTH_BLOCK=width_block, MOST=_MOST_SPLITS, num_warps=2
+            )
+        return out
+
+    return attend

@@ -1,0 +1,1 @@
+"""Any causal language model, through the forward pass and `generate` of transformers."""

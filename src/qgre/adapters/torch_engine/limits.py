@@ -1,0 +1,26 @@
+"""A completion also ends where the model's positions do."""
+
+from typing import Any
+
+from qgre.domain.errors import UserError
+from qgre.domain.records import Sampling, TokenIds
+
+
+def model_positions(config: Any) -> int | None:
+    keys = config.to_dict()
+    positions = keys.get("max_position_embeddings") or keys.get("n_positions") or keys.get("max_seq_len")
+    rotary = keys.get("rope_parameters") or {}
+    if positions and rotary.get("rope_type") == "yarn":  # which stretches positions past the number in the config
+        return max(positions, int(rotary.get("original_max_position_embeddings", positions) * rotary["factor"]))
+    return positions
+
+
+def token_limit(context: TokenIds, sampling: Sampling, positions: int | None) -> int:
+    if positions is None:
+        return sampling.max_tokens
+    if len(context) >= positions:
+        raise UserError(
+            f"A prompt of {len(context)} tokens leaves no room in the model's {positions} positions. "
+            "Lower data.max_prompt_length, so that such prompts are left out."
+        )
+    return min(sampling.max_tokens, positions - len(context))

@@ -1,0 +1,154 @@
+"""Decoding with all state on the device: a token costs no host synchronisation and can be one CUDA graph.
+
+The KV cache is a pool of slots, and `table` lists each row's. Rows that share a prefix share its slots, and a new token
+takes the next free one. A lane is a place in the batch; rows move to fewer lanes as others finish, without any copy.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qgre.adapters.torch_engine.head import Head
+from qgre.adapters.torch_engine.native.graphs import Graphs
+from qgre.adapters.torch_engine.native.packing import Packing
+from qgre.adapters.torch_engine.native.rows import Row
+from qgre.adapters.torch_engine.native.stack import Stack, Weights
+from qgre.adapters.torch_engine.ops import CacheWrite
+from qgre.adapters.torch_engine.picking import kept_width, penalise, pick
+from qgre.domain.records import Sampling
+
+_STEPS_BETWEEN_LOOKS = 8
+"""Under graphs, the host asks which rows have finished only this often."""
+
+
+class Size(NamedTuple):
+    rows: int
+    length: int
+    slots: int
+
+    def covers(self, other: "Size") -> bool:
+        return all(mine >= theirs for mine, theirs in zip(self, other, strict=True))
+
+
+def slot_bytes(stack: Stack) -> int:
+    return len(stack.base) * 2 * stack.key_heads * stack.head_width * stack.dtype.itemsize
+
+
+class Decoder:
+    """Idle lanes point at one spare row that is always finished, and write to slot 0, which no row reads."""
+
+    def __init__(
+        self, stack: Stack, weights: Weights, head: Head, sampling: Sampling, size: Size, graphs: bool
+    ) -> None:
+        self.sampling, self.size = sampling, size
+        self._stack, self._weights, self._head = stack, weights, head
+        self._graphs = Graphs(stack.device) if graphs else None
+        rows, outputs = size.rows + 1, sampling.max_tokens + 1
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
+            return torch.zeros(shape, dtype=dtype, device=stack.device)
+
+        shape = len(stack.base), 2 * stack.key_heads, size.slots + 1, stack.head_width
+        self._cache = torch.empty(shape, dtype=stack.dtype, device=stack.device).unbind()
+        self._table = zeros(rows, size.length, dtype=torch.int32)
+        self._used = zeros()
+        self._lanes = zeros(_bucket(size.rows))
+        self._cursors = zeros(rows, 4)
+        """For each row: its last token, that token's position, how many it has drawn, and how many it still may."""
+        self._uniforms = zeros(rows, outputs, 2, dtype=torch.float32)
+        self._tokens = zeros(rows, outputs)
+        self._logprobs = zeros(rows, outputs, dtype=torch.float32)
+        self._kept = zeros(rows, outputs, kept_width(sampling, head.vocabulary), dtype=torch.int32)
+        self._seen = zeros(rows, head.vocabulary, dtype=torch.bool) if sampling.repetition_penalty != 1 else None
+        self._goes_on = zeros(head.vocabulary) + 1
+        self._goes_on[[token for token in sampling.stop_token_ids if token < head.vocabulary]] = 0
+
+    def extend(self, rows: Sequence[Row], prefills: Sequence[tuple[slice, Packing]]) -> None:
+        """Decode until every row has finished, or the cache is full."""
+        used = self._prefill(prefills, len(rows))
+        self._load(rows, used)
+        remaining = [row.remaining for row in rows]
+        drawn = [0] * len(rows)
+        live: list[int] = []
+        while unfinished := [index for index, left in enumerate(remaining) if left]:
+            steps = min(max(remaining), (self.size.slots - used - sum(drawn)) // len(unfinished))
+            if steps == 0:
+                break
+            if unfinished != live:
+                live = unfinished
+                self._lanes.copy_(torch.tensor(live + [self.size.rows] * (len(self._lanes) - len(live))))
+            if self._graphs is None:
+                self._step(len(live))
+            else:
+                self._graphs.repeat(self._step, _bucket(len(live)), min(steps, _STEPS_BETWEEN_LOOKS))
+            drawn, remaining = self._cursors[: len(rows), 2:].T.tolist()
+        self._unload(rows, drawn)
+
+    def _prefill(self, prefills: Sequence[tuple[slice, Packing]], rows: int) -> int:
+        paths, used = [], 0
+        for _, packing in prefills:
+            paths += [path + used + 1 for path in packing.paths]
+            if count := len(packing.tokens):
+                slots = torch.arange(used + 1, used + 1 + count, device=self._stack.device)
+                self._stack.packed(packing, self._weights, [CacheWrite(cache, slots) for cache in self._cache])
+                used += count
+        table = np.zeros((rows, max(map(len, paths))), dtype=np.int32)
+        for row, path in zip(table, paths, strict=True):
+            row[: len(path)] = path
+        self._table[:rows, : table.shape[1]] = torch.from_numpy(table).to(self._stack.device)
+        return used
+
+    def _load(self, rows: Sequence[Row], used: int) -> None:
+        self._used.fill_(used)
+        cursors = [(row.sequence[-1], len(row.sequence) - 1, 0, row.remaining) for row in rows]
+        self._cursors[: len(rows)].copy_(torch.tensor(cursors))
+        for index, row in enumerate(rows):
+            self._uniforms[index, : row.remaining] = row.uniforms[len(row.tokens) : row.limit]
+            if self._seen is not None:
+                self._seen[index].zero_().index_fill_(0, torch.tensor(row.sequence, device=self._seen.device), True)
+
+    def _step(self, lanes: int) -> None:
+        stack, rows = self._stack, self._lanes[:lanes]
+        last, position, drawn, remaining = self._cursors[rows].unbind(1)
+        active = remaining.clamp(max=1)
+        taken = active.cumsum(0)
+        slots = (self._used + taken) * active
+        self._used += taken[-1]
+        self._table[rows, position] = slots.int()
+        attend = stack.ops.cached_attention(self._table, rows, (position + 1) * active)
+        writes = [CacheWrite(cache, slots) for cache in self._cache]
+        hidden = stack.forward(
+            last, position, self._weights, lambda layer, qkv: attend(qkv, self._cache[layer]), writes
+        )
+        logits = self._head.sampling_logits(hidden)
+        if self._seen is not None:
+            logits = penalise(logits, self._seen[rows], self.sampling.repetition_penalty)
+        picked = pick(logits, self._uniforms[rows, drawn], self.sampling, stack.ops)
+
+        # A finished row keeps writing just past its end, where nothing is read.
+        self._tokens[rows, drawn] = picked.tokens
+        self._logprobs[rows, drawn] = picked.logprobs
+        if picked.kept is not None:
+            self._kept[rows, drawn] = picked.kept.int()
+        if self._seen is not None:
+            self._seen[rows, picked.tokens] = active > 0
+        remaining = (remaining - active) * self._goes_on[picked.tokens]
+        self._cursors[rows] = torch.stack([picked.tokens, position + active, drawn + active, remaining], 1)
+
+    def _unload(self, rows: Sequence[Row], drawn: list[int]) -> None:
+        tokens, logprobs = (out[: len(rows), : max(drawn)].cpu().numpy() for out in (self._tokens, self._logprobs))
+        kept = self._kept[: len(rows), : max(drawn)].clone()
+        for index, (row, count) in enumerate(zip(rows, drawn, strict=True)):
+            row.tokens += tuple(tokens[index, :count].tolist())
+            row.logprobs += tuple(logprobs[index, :count].tolist())
+            row.stopped = row.tokens[-1] in self.sampling.stop_token_ids
+            if kept.shape[2]:
+                row.kept.append(kept[index, :count])
+
+
+def _bucket(rows: int) -> int:
+    """The batch sizes that get a graph: 1, 4, 16, 32, 64 and on. Below 16 rows, only attention gets any cheaper."""
+    return next((size for size in (1, 4, 16) if rows <= size), 1 << (rows - 1).bit_length())

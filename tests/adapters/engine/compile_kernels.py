@@ -1,0 +1,76 @@
+"""Compiles every kernel for a card without running it, and prints each one's shared memory as JSON.
+
+Run as a script with a compute capability, such as 86, outside Triton's interpreter.
+"""
+
+import json
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction
+
+from qgre.adapters import kernels
+from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
+from qgre.domain.records import Sampling
+
+POINTERS = {
+    torch.bfloat16: "*bf16",
+    torch.float32: "*fp32",
+    torch.int64: "*i64",
+    torch.int32: "*i32",
+    torch.uint8: "*u8",
+}
+shared = {}
+
+
+def compile_instead(kernel, *arguments, grid, warmup, **keywords):
+    options = {name: keywords.pop(name) for name in ("num_warps", "num_stages") if name in keywords}
+    values = dict(zip(kernel.arg_names, arguments, strict=False)) | keywords
+    signature, constants, aligned = {}, {}, {}
+    for index, name in enumerate(kernel.arg_names):
+        value = values[name]
+        if name in keywords or value is None:
+            signature[name], constants[name] = "constexpr", value
+        elif isinstance(value, torch.Tensor):
+            signature[name], aligned[index,] = POINTERS[value.dtype], [["tt.divisibility", 16]]
+        else:
+            signature[name] = "i32" if isinstance(value, int) else "fp32"
+    target = GPUTarget("cuda", int(sys.argv[1]), 32)
+    compiled = triton.compile(ASTSource(kernel, signature, constants, aligned), target, options)
+    name = f"{kernel.fn.__module__.rpartition('.')[2]}.{kernel.fn.__name__}"
+    shared[name] = max(shared.get(name, 0), compiled.metadata.shared)
+
+
+def launch_all(dtype):
+    """At the sizes of Qwen3-1.7B."""
+
+    def empty(*shape, dtype=dtype):
+        return torch.empty(shape, dtype=dtype, requires_grad=dtype.is_floating_point)
+
+    def through(*outputs):
+        torch.autograd.backward(outputs, [torch.empty_like(output) for output in outputs])
+
+    index, cache, angles = empty(2, dtype=torch.int64), empty(16, 64, 128), empty(2, 64, dtype=torch.float32)
+    through(*kernels.add_norm(empty(2, 2048), empty(2, 2048), empty(2048), 1e-6))
+    through(kernels.swiglu(empty(2, 12288)))
+    through(
+        kernels.rotate(empty(2, 32, 128), Rotation(angles, angles, 16, 1e-6), empty(24, 128), CacheWrite(cache, index))
+    )
+    for lanes in (1, 2):
+        kernels.cached_attention(empty(2, 64, dtype=torch.int32), index, index)(empty(lanes, 32, 128), cache)
+    kernels.cached_attention(empty(2, 64, dtype=torch.int32), index, index)(empty(1, 15, 64), empty(6, 64, 64))
+    table = empty(16, dtype=torch.float32).detach()
+    matrix = FourBit(empty(16, dtype=torch.uint8), table, table, 64, (2048, 6144))
+    kernels.dequantize(matrix, dtype)
+    kernels.quantized_matmul(empty(2, 6144), matrix)
+    logits = empty(2, 151936)
+    through(*kernels.token_stats(logits.clone(), index, kernels.cutoffs(logits, Sampling(1, top_p=0.8)), 0.7))
+
+
+if __name__ == "__main__":
+    JITFunction.run = compile_instead
+    launch_all(getattr(torch, sys.argv[2]))
+    print(json.dumps(shared))
