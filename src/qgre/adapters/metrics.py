@@ -10,7 +10,7 @@ from qgre.adapters.warn import to_stderr
 from qgre.app.config import Config
 from qgre.domain.errors import UserError
 from qgre.domain.ports import Metrics
-from qgre.domain.reports import Event, Notice
+from qgre.domain.reports import Event, Notice, StepReport
 
 _BUILT_IN = ("console", "mlflow")
 
@@ -67,8 +67,10 @@ class _Fanout:
         self._reported: set[str] = set()
 
     def publish(self, event: Event) -> None:
-        if "console" not in self._sinks and isinstance(event, Notice) and event.level == "warning":
-            to_stderr(event)
+        if "console" not in self._sinks:
+            for notice in event.notices if isinstance(event, StepReport) else [event]:
+                if isinstance(notice, Notice) and notice.level == "warning":
+                    to_stderr(notice)
         self._each(lambda sink: sink.publish(event))
 
     def close(self) -> None:

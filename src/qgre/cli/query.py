@@ -36,6 +36,8 @@ def command(arguments: tuple[str, ...], form: str) -> None:
 
 def _split(arguments: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
     *runs, last = arguments
+    if any("\ud800" <= character <= "\udfff" for character in last):
+        raise UserError("The last argument is not valid UTF-8. Check the encoding of the terminal or script.")
     # os.path, because pathlib raises for a text too long to be a file's name, as SQL often is.
     if os.path.isfile(f"{last}/run.json") or (last not in NAMED and os.path.isdir(last)):  # noqa: PTH112, PTH113
         return arguments, None

@@ -16,7 +16,7 @@ from qgre.adapters.printable import printable
 from qgre.domain.reports import CurriculumStatus, SkillStatus
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
-_SPARK_STEPS = 20
+_SPARK_STEPS = 16
 _MEAN_STEPS = 5
 _MARKS = {"mastered": ("✓", "green"), "training": ("●", "cyan"), "locked": ("○", "dim")}
 
@@ -24,11 +24,12 @@ _MARKS = {"mastered": ("✓", "green"), "training": ("●", "cyan"), "locked": (
 def dashboard(progress: Progress) -> RenderableType:
     curriculum = progress.curriculum
     parts: list[RenderableType] = [_scores(progress.scores)] if progress.scores else []
-    if curriculum.skills:
-        parts.append(_skill_tree(curriculum.skills))
+    stages: list[RenderableType] = [_skill_tree(curriculum.skills)] if curriculum.skills else []
     if curriculum.phases > 1 or any(tier.name for tier in curriculum.tiers):
-        parts.append(_tiers(curriculum))
-    body = [Text(), Columns(parts, padding=(1, 4))] if parts else []
+        stages.append(_tiers(curriculum))
+    if stages:
+        parts.append(Group(*stages))
+    body = [Text(), Columns(parts, padding=(1, 3))] if parts else []
     return Panel(Group(_bar(progress), *body), title="QGRE", title_align="left", border_style="dim")
 
 

@@ -67,7 +67,7 @@ def draw_curves(database: Database, colours: dict[str, str]) -> Curves:
         return _series(database, f"SELECT {name} AS name, run, step, {value} AS value FROM {source}", width)
 
     def chart(title: str, trained: Series, heldout: Series, size: tuple[float, float], *, unit: bool) -> Chart:
-        latest = {run: _smoothed(points)[-1] for run, points in trained.items()}
+        latest = {run: _smoothed(trained[run])[-1] for run in colours if run in trained}
         return Chart(title, _svg(trained, heldout, colours, size, unit=unit), latest)
 
     heldout = _series(database, "SELECT measure AS name, run, step, mean AS value FROM evals WHERE subset = 'all'", 1)

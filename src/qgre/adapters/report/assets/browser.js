@@ -57,13 +57,15 @@ function completionOf(rollout) {
   const characters = Array.from(rollout.completion); // offsets count code points, as Python's do
   const advantages = rollout.advantage_values.flatMap((value, run) => Array(rollout.advantage_counts[run]).fill(value));
   const text = element("div", "text");
+  const extent = (score) => score.spans.reduce((sum, [from, to]) => sum + to - from, 0);
+  const narrowestFirst = [...rollout.scores].sort((a, b) => extent(a) - extent(b)); // it gives the underline
   let start = 0;
   rollout.token_chars.forEach((width, token) => {
     const end = Math.min(start + width, characters.length);
     const owns = (score) => score.spans.some(([from, to]) => from < end && to > start);
     const advantage = advantages[token] ?? null;
     if (end > start) {
-      const owners = rollout.scores.filter(owns).map((score) => score.quality);
+      const owners = narrowestFirst.filter(owns).map((score) => score.quality);
       text.append(paint(element("span", "", characters.slice(start, end).join("")), advantage, owners));
     } else if (token === rollout.tokens - 1 && rollout.finish_reason === "stop" && !rollout.clipped) {
       text.append(paint(element("span", "stop", "stop"), advantage, []));
