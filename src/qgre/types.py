@@ -12,9 +12,9 @@ __all__ = ["RewardResult", "spans_of"]
 class RewardResult:
     """A verdict on one completion.
 
-    `scores` maps each quality to a value in [0, 1]. `scored_spans` says where the completion attempts a quality, rightly
-    or wrongly, in half-open character offsets: `{"start": 4, "end": 9, "score": 1.0}` or `[(4, 9), ...]`. `phase` is
-    accepted and ignored, because the curriculum keeps its own.
+    `scores` maps each quality to a value in [0, 1]. `scored_spans` says where the completion attempts a quality,
+    rightly or wrongly, in half-open character offsets: `{"start": 4, "end": 9, "score": 1.0}` or `[(4, 9), ...]`.
+    `phase` is accepted and ignored, because the curriculum keeps its own.
     """
 
     reward: float

@@ -1,8 +1,8 @@
 """The user's reward functions behind the Reward port, run in worker processes that can be killed."""
 
+import os
+import sys
 from typing import Any, Literal
-
-import psutil
 
 from qgre.adapters.rewards.grader import PooledReward
 from qgre.adapters.rewards.messages import Setup
@@ -23,5 +23,9 @@ def open_reward(
     `timeout` is in seconds a sample; `memory_gib` bounds each worker with its children, and 0 lifts the bound.
     Raises UserError if the reward cannot be loaded.
     """
-    size = min(_MOST_AUTO_WORKERS, psutil.cpu_count() or 1) if workers == "auto" else workers
+    size = min(_MOST_AUTO_WORKERS, _cores()) if workers == "auto" else workers
     return PooledReward(Pool(Setup(sources_of(reward), int(memory_gib * 2**30)), size), timeout)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

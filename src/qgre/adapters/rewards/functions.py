@@ -73,8 +73,8 @@ def _bind(target: Callable[..., Any], name: str, weight: float) -> Loaded:
     parameters = list(signature.parameters.values())
     if _is_trl_style(parameters):
         takes_all = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
-        wanted = None if takes_all else set(signature.parameters)
-        return Loaded(Function(name, weight, batched=True), lambda answers: target(**trl_arguments(answers, wanted)))
+        arguments = partial(trl_arguments, named=signature.parameters, takes_all=takes_all)
+        return Loaded(Function(name, weight, batched=True), lambda answers: target(**arguments(answers)))
     roles = _positional_roles([parameter for parameter in parameters if parameter.kind in _POSITIONAL])
     keywords = [each.name for each in parameters if each.kind is Parameter.KEYWORD_ONLY and each.name in _ROLES]
     try:
@@ -94,7 +94,7 @@ def _is_trl_style(parameters: Sequence[Parameter]) -> bool:
     named = {parameter.name for parameter in parameters if parameter.kind not in _VARIADIC}
     if not named:
         return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
-    return "completion" not in named and bool(named & {"prompts", "completions", "completion_ids"})
+    return "completions" in named or ("completion" not in named and bool(named & {"prompts", "completion_ids"}))
 
 
 def _positional_roles(parameters: Sequence[Parameter]) -> tuple[str, ...]:

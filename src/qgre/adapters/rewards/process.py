@@ -2,11 +2,14 @@
 
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Connection
 from typing import Any
 
 import psutil
@@ -16,6 +19,7 @@ from qgre.adapters.rewards.warden import SIGNALLED
 
 _LOAD_SECONDS = 300.0
 _CLEAN_UP_SECONDS = 5.0
+_STALL_SECONDS = 10
 # Not multiprocessing: its `spawn` runs the user's __main__ again, and its `fork` would copy torch and CUDA.
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; given = sys.argv[1:3]; del sys.argv[1:]; "
@@ -30,7 +34,7 @@ class WorkerProcess:
     """It is loading, idle, or busy with one call."""
 
     def __init__(self, setup: Setup) -> None:
-        self.connection, theirs = Pipe()
+        self.connection, theirs = _channel()
         with theirs:
             self._warden = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)],
@@ -85,18 +89,37 @@ class WorkerProcess:
         return self._warden.wait()
 
     def _send(self, message: Setup | Call, seconds: float) -> None:
-        with suppress(ConnectionError):  # The next `receive` says how the worker died.
+        with suppress(OSError):  # The next `receive` or `breach` says what became of the worker.
             self.connection.send(message)
         self._started, self._seconds = time.monotonic(), seconds
 
     def _resident_bytes(self) -> int:
         """Of the worker and its descendants, less the pages they share with other processes."""
-        total = 0
-        with suppress(psutil.Error):
+        try:
             family = psutil.Process(self._warden.pid).children(recursive=True)
-            if sum(process.memory_info().rss for process in family) > self._memory_bytes:
-                total = sum(process.memory_full_info().uss for process in family)  # Exact, and far slower.
-        return total
+        except psutil.Error:
+            return 0
+        rough = _total(family, lambda process: process.memory_info().rss)
+        # The exact figure is far slower to read, and never larger.
+        return rough if rough <= self._memory_bytes else _total(family, lambda process: process.memory_full_info().uss)
+
+
+def _total(family: list[psutil.Process], measure: Callable[[psutil.Process], int]) -> int:
+    total = 0
+    for process in family:
+        with suppress(psutil.Error):  # It has ended meanwhile.
+            total += measure(process)
+    return total
+
+
+def _channel() -> tuple[Connection, socket.socket]:
+    """Our end gives up on a worker that freezes in the middle of a message, so the trainer never blocks for good."""
+    ours, theirs = socket.socketpair()
+    for each in (ours, theirs):
+        each.setblocking(True)
+    for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+        ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _STALL_SECONDS, 0))
+    return Connection(ours.detach()), theirs
 
 
 def _ending(status: int) -> str:

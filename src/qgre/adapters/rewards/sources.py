@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +13,8 @@ import cloudpickle
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from qgre.adapters import tasks
 from qgre.adapters.rewards.messages import Source
+from qgre.adapters.tasks import TASKS
 from qgre.domain.errors import UserError
 
 _FORMS = "a built-in task's name, module:function or path.py:function"
@@ -56,13 +55,12 @@ def _code(function: Any) -> str | bytes:
 
 
 def _built_in(name: str) -> str:
-    names = sorted(path.parent.name for path in Path(tasks.__file__).parent.glob("*/reward.py"))
-    if name in names:
-        return f"{tasks.__name__}.{name}.reward:reward"
-    close = [f"{name}:reward"] if name.endswith(".py") else get_close_matches(name, names, n=1)
+    if name in TASKS:
+        return f"qgre.adapters.tasks.{name}.reward:reward"
+    close = [f"{name}:reward"] if name.endswith(".py") else get_close_matches(name, TASKS, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     raise UserError(
-        f"The reward {name!r} is not a built-in task ({', '.join(names)}), module:function or path.py:function.{guess}"
+        f"The reward {name!r} is not a built-in task ({', '.join(TASKS)}), module:function or path.py:function.{guess}"
     )
 
 

@@ -7,14 +7,14 @@ from typing import Any
 from qgre.domain.records import Span
 
 
-def clean_spans(given: Any, qualities: Container[str], length: int) -> tuple[dict[str, tuple[Span, ...]], int]:
+def clean_spans(given: Any, qualities: Container[str], text: str) -> tuple[dict[str, tuple[Span, ...]], int]:
     """Each quality's spans, and how many had to be clamped, merged or dropped."""
     if not isinstance(given, Mapping):
         return {}, int(given is not None)
     cleaned, bad = {}, 0
     for quality, value in given.items():
         offsets = [_offsets(span) if quality in qualities else None for span in _listed(value)]
-        inside = [_clamped(span, length) for span in offsets]
+        inside = [_clamped(span, len(text)) for span in offsets]
         bad += sum(span is None or span != original for span, original in zip(inside, offsets, strict=True))
         usable = sorted(span for span in inside if span is not None)
         if merged := _merged(usable):
@@ -25,9 +25,10 @@ def clean_spans(given: Any, qualities: Container[str], length: int) -> tuple[dic
 
 def _listed(value: Any) -> list[Any]:
     """A lone dict or pair is one span."""
-    if isinstance(value, Mapping | str) or not isinstance(value, Iterable):
+    try:
+        items = [value] if isinstance(value, Mapping | str) else list(value)
+    except TypeError:
         return [value]
-    items = list(value)
     return [items] if items and isinstance(items[0], Real) else items
 
 

@@ -6,9 +6,12 @@ from typing import Any
 
 from qgre.domain.ports import Answer
 
+_HELD_BACK = ("prompt", "completion")
+"""Columns that TRL does not pass, so a function may hand its `kwargs` on beside arguments of these names."""
 
-def trl_arguments(answers: Sequence[Answer], wanted: Collection[str] | None) -> dict[str, Any]:
-    """All of them, or only those `wanted` by a function that has no `**kwargs`."""
+
+def trl_arguments(answers: Sequence[Answer], named: Collection[str], takes_all: bool) -> dict[str, Any]:
+    """Those that a function has `named` as parameters, and the rest if it has `**kwargs`."""
     columns = dict.fromkeys(column for answer in answers for column in answer.prompt.metadata)
     arguments = {
         **{column: [answer.prompt.metadata.get(column) for answer in answers] for column in columns},
@@ -19,7 +22,7 @@ def trl_arguments(answers: Sequence[Answer], wanted: Collection[str] | None) -> 
         "log_extra": _discard,
         "log_metric": _discard,
     }
-    return arguments if wanted is None else {key: value for key, value in arguments.items() if key in wanted}
+    return {key: value for key, value in arguments.items() if key in named or (takes_all and key not in _HELD_BACK)}
 
 
 def _prompt(answer: Answer) -> str | list[dict[str, str]]:

@@ -24,7 +24,7 @@ class BadVerdict(Exception):
 def grades_of(returned: Any, answers: Sequence[Answer], function: Function) -> list[Grade | None]:
     """A bad value costs its own answer. Raises BadVerdict if values cannot be matched to answers at all."""
     values = _one_each(returned, len(answers)) if function.batched else [returned]
-    return [_grade(value, len(answer.text), function.name) for value, answer in zip(values, answers, strict=True)]
+    return [_grade(value, answer.text, function.name) for value, answer in zip(values, answers, strict=True)]
 
 
 def _one_each(returned: Any, count: int) -> list[Any]:
@@ -38,7 +38,7 @@ def _one_each(returned: Any, count: int) -> list[Any]:
     return values
 
 
-def _grade(value: Any, length: int, name: str) -> Grade | None:
+def _grade(value: Any, text: str, name: str) -> Grade | None:
     if value is None:
         return None
     try:
@@ -48,7 +48,7 @@ def _grade(value: Any, length: int, name: str) -> Grade | None:
     except BadVerdict as error:
         return Grade(error=f"{name} {error}")
     scores = scores or {BARE: reward}
-    spans, bad_spans = clean_spans(result.scored_spans, scores, length)
+    spans, bad_spans = clean_spans(result.scored_spans, scores, text)
     return Grade(reward, scores, spans, bad_spans=bad_spans)
 
 

@@ -1,0 +1,1 @@
+"""Problems with one final answer, checked by math-verify."""

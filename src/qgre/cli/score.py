@@ -1,0 +1,56 @@
+"""`qgre score`."""
+
+import sys
+from contextlib import closing
+from itertools import chain, islice
+
+import click
+
+from qgre.adapters.printable import printable
+from qgre.domain.errors import QgreError
+
+_BATCH = 1024
+_POSITIVE = click.FloatRange(min=0, min_open=True, max=1e6)
+
+
+@click.command("score")
+@click.option(
+    "--reward",
+    "rewards",
+    metavar="R",
+    multiple=True,
+    required=True,
+    help="A built-in task, module:function or path.py:function. Repeat it to add up several.",
+)
+@click.option("--timeout", type=_POSITIVE, default=10.0, metavar="S", help="Seconds for one row.  [default: 10]")
+@click.option("--memory-gib", type=_POSITIVE, default=4.0, metavar="G", help="Memory for one worker.  [default: 4]")
+@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Processes.  [default: one a core, up to 8]")
+@click.argument("file")
+def command(rewards: tuple[str, ...], timeout: float, memory_gib: float, workers: int | None, file: str) -> None:
+    """Run a reward over the completions in a file, without a model.
+
+    Each row has a `completion`, optionally a `prompt`, and any other columns as metadata. A terminal shows the spans in
+    colour; a pipe gets one JSON line a row.
+    """
+    from qgre.adapters.rewards import open_reward
+    from qgre.adapters.rewards.display import ColouredGrades, as_json_line
+    from qgre.adapters.rewards.rows import read_answers
+
+    answers = read_answers(file)
+    answers = chain([next(answers)], answers)  # A bad file is refused before any worker starts.
+    terminal = ColouredGrades() if sys.stdout.isatty() else None
+    scored, error = False, None
+    with closing(open_reward(rewards, timeout=timeout, workers=workers or "auto", memory_gib=memory_gib)) as reward:
+        while batch := list(islice(answers, _BATCH)):
+            for answer, grade in zip(batch, reward.grade(batch), strict=True):
+                scored, error = scored or grade.error is None, error or grade.error
+                if terminal:
+                    terminal.show(answer.text, grade)
+                else:
+                    click.echo(as_json_line(grade))
+    if terminal:
+        terminal.summarise()
+    if not scored:
+        raise QgreError(
+            "The reward failed on every row." + ("" if terminal else f" The first:\n{printable(error or '')}")
+        )
