@@ -5,10 +5,16 @@ from typing import NamedTuple
 
 from qgre.adapters.tasks.hamiltonian.gold import Gold
 from qgre.adapters.tasks.hamiltonian.grammar import Tree, UnreadableError, parse, substitute
+from qgre.adapters.tasks.hamiltonian.rewriting import TooLargeError
 from qgre.adapters.tasks.hamiltonian.statements import Statement, Statements
-from qgre.adapters.tasks.hamiltonian.tokens import Token, TooLargeError
+from qgre.adapters.tasks.hamiltonian.tokens import Token
 
-_ABSTRACT = frozenset("T V H U ∂ energy kinetic potential hamiltonian velocity force rate".split())
+MAX_CHARACTERS = 200_000
+
+_ABSTRACT = {"T", "V", "H", "U", "∂", "energy", "kinetic", "potential", "hamiltonian", "velocity", "force", "rate"}
+_SPELLINGS = {"T": "TK", "V": "VU"}
+_MAX_BORROWINGS = 6
+"""How often a chain may name T or V, since each is evaluated anew."""
 
 
 class Answer(NamedTuple):
@@ -20,8 +26,13 @@ class Answer(NamedTuple):
 
 
 def read_answers(completion: str, gold: Gold) -> dict[str, Answer]:
-    """The answer for each quantity that the completion attempts."""
-    statements = Statements(completion, gold)
+    """The answer for each quantity that the completion attempts; none if the whole of it is past a limit."""
+    if len(completion) > MAX_CHARACTERS:
+        return {}
+    try:
+        statements = Statements(completion, gold)
+    except TooLargeError:
+        return {}
     answers: dict[str, Answer] = {}
     for key in ("T", "V", "H", *gold.variables):
         if answer := _choose(statements, key, gold, dict(answers) if key == "H" else {}):
@@ -60,8 +71,8 @@ def _defines(statement: Statement, gold: Gold) -> bool:
 def _answer(statement: Statement, key: str, gold: Gold, energies: Mapping[str, Answer]) -> Answer:
     links: list[Tree] = []
     velocity_links: list[Tree] = []
-    sums: list[Tree] = []
-    own = {name: energy.links[-1] for name, energy in energies.items() if energy.links}
+    sums: list[tuple[Tree, set[str]]] = []
+    borrowings = 0
     for tokens in statement.links:
         try:
             tree = parse(tokens)
@@ -76,6 +87,20 @@ def _answer(statement: Statement, key: str, gold: Gold, energies: Mapping[str, A
         elif gold.velocities.keys() >= set(unbound):
             if not (key == "H" and "L" in names):  # in `H = p x' - L` it is the Lagrangian, not a length
                 velocity_links.append(substitute(tree, gold.rates()))
-        elif own.keys() >= set(unbound) and len(unbound) <= 2:
-            sums.append(substitute(tree, own))
-    return Answer(statement.span, tuple(links or sums), tuple(velocity_links))
+        elif energies and set(unbound) <= set("TKVU"):
+            sums.append((tree, set(unbound)))
+            borrowings += len(unbound)
+    if sums and not links and borrowings <= _MAX_BORROWINGS:
+        own = _own_energies(energies, gold)
+        links = [substitute(tree, own) for tree, unbound in sums if unbound <= own.keys()]
+    return Answer(statement.span, tuple(links), tuple(velocity_links))
+
+
+def _own_energies(energies: Mapping[str, Answer], gold: Gold) -> dict[str, Tree]:
+    """What `H = T + V` stands for. A chain of guesses stands for nothing."""
+    return {
+        name: energy.links[-1]
+        for key, energy in energies.items()
+        if energy.links and gold.agree(energy.links, gold.points)
+        for name in _SPELLINGS[key]
+    }

@@ -13,11 +13,12 @@ from qgre.adapters.tasks.hamiltonian import numeric
 from qgre.adapters.tasks.hamiltonian.grammar import Tree, UnreadableError, parse
 from qgre.adapters.tasks.hamiltonian.notation import FUNCTIONS, LETTER, normalise, symbol
 from qgre.adapters.tasks.hamiltonian.numeric import Target, Values
-from qgre.adapters.tasks.hamiltonian.tokens import Lexer, TooLargeError, lexer_for
+from qgre.adapters.tasks.hamiltonian.rewriting import TooLargeError
+from qgre.adapters.tasks.hamiltonian.tokens import Lexer, lexer_for
 from qgre.domain.errors import UserError
 
 _COLUMNS = ("coordinates", "T_expr", "V_expr", "H_expr", "dqdt", "dpdt")
-_IDENTIFIER = re.compile(rf"(?<![\w.])[{LETTER}][{LETTER}0-9_]*")
+_IDENTIFIER = re.compile(rf"(?<![\w.])[{LETTER}][{LETTER}0-9_]*+(?!\()")
 _MATHEMATICAL = {"e": np.float64(math.e), "π": np.float64(math.pi)}
 _OFFSETS = dict.fromkeys(("C", "V0", "const", "constant"), np.float64(0.7390851))
 """Names for the free constant of V and H. The value is arbitrary, so it matches only where it is added."""
@@ -102,8 +103,17 @@ class Gold:
         """What each name of a velocity stands for."""
         return {alias: self._trees[name] for alias, name in self.velocities.items()}
 
+    def agree(self, trees: Sequence[Tree], points: Values) -> bool:
+        """They are finite and equal, constants included."""
+        last = self.values(trees[-1])
+        if not (np.isfinite(last) | ~points).all():
+            return False
+        return all(Target.of(last, points).admits(self.values(tree)) for tree in trees[:-1])
+
     def admits(self, key: str, trees: Sequence[Tree]) -> bool:
         """V and H are compared by their gradients, which leaves them free by a constant."""
+        if all(tree == self._trees[key] for tree in trees):
+            return True
         measure = self.gradient if key in ("V", "H") else self.values
         target = Target.of(measure(self._trees[key]), self.points)
         return all(target.admits(measure(tree)) for tree in trees)
@@ -147,7 +157,8 @@ def _constants(column: Any) -> tuple[tuple[str, str], ...]:
     if not column or (isinstance(column, float) and math.isnan(column)):
         return ()
     try:
-        pairs = dict((json.loads(column) if isinstance(column, str) else column) or {})
+        parsed: Any = json.loads(column) if isinstance(column, str) else column
+        pairs = dict(parsed or {})
     except (ValueError, TypeError):
         raise UserError(f'Column `constants` holds {column!r}. Give a JSON object such as {{"m": 2}}.') from None
     return tuple((str(name), str(value)) for name, value in pairs.items() if value is not None)

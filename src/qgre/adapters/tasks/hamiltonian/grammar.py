@@ -13,7 +13,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from qgre.adapters.tasks.hamiltonian.notation import FRACTION
-from qgre.adapters.tasks.hamiltonian.tokens import Token, TooLargeError
+from qgre.adapters.tasks.hamiltonian.rewriting import TooLargeError
+from qgre.adapters.tasks.hamiltonian.tokens import Token
 
 MAX_DEPTH = 40
 

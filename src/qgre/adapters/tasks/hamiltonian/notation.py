@@ -34,7 +34,7 @@ _COMMANDS = {
     **dict.fromkeys(
         ("left", "right", "big", "Big", "bigg", "Bigg", "bigl", "bigr", "Bigl", "Bigr", "biggl", "biggr"), ""
     ),
-    **dict.fromkeys(("displaystyle", "textstyle", "boxed", "fbox", "underbrace", "rm", "bf"), ""),
+    **dict.fromkeys(("displaystyle", "textstyle", "boxed", "fbox", "rm", "bf"), ""),
     **dict.fromkeys(("quad", "qquad", "implies", "Rightarrow", "Longrightarrow", "rightarrow", "to", "iff"), BREAK),
     **dict.fromkeys(("therefore", "tag", "label", "nonumber", "notag", "item", "checkmark", "ge", "geq"), BREAK),
     **{"partial": "∂", "div": "/", "ell": "l", "prime": "'", "circ": "°", "degree": "°", "dot": "˙"},
@@ -53,8 +53,9 @@ _CHARACTERS = {
     "˙": "\u0307",
 }
 _NAME = rf"[{LETTER}][{LETTER}0-9_]{{0,11}}"
-_SUBSCRIPT = rf"_[{LETTER}0-9]{{1,3}}"
-_D = "[d∂] ?"
+_SUBSCRIPT = rf"_[{LETTER}0-9]{{1,3}}(?:_[0-9])?"
+_BRACED = r"(?:[^{}]|\{[^{}]{0,80}\}){0,200}"
+_D = "[d∂](?:(?<![A-Za-z]d) )?"
 _UNIT_TEXT = re.compile(r"(?:kg|rad|Hz|cdot|[mNJsWC]|[-\s\\,/*·⋅^²³{}()0-9])+")
 
 
@@ -87,23 +88,27 @@ def _subscript(match: re.Match[str]) -> str:
 _RULES = (
     # Characters
     rule(r"([⁰¹²³⁴-⁹⁺⁻ᵗˣ]+)|[₀-₉ₐ-ₜᵢ-ᵪ]+", _script),
-    rule(r"[^\x00-\x7fα-ω∂°\u2e80-\ud7ff]", _character),
+    rule(r"[^\x00-\x7fα-ω∂°\u0400-\u1cff\u2e80-\ud7ff]", _character),
     rule(r"\r\n?", "\n"),
     # LaTeX
     rule(r"\\\\(?=[A-Za-z]{3}|[()])", "\\"),  # escaped twice, as in JSON
     rule(r"\\\\\s{0,40}&? ?(?:\\q?quad ?)?(?=[+-] )", " "),
     rule(r"\\\\(?:\[\w{1,6}\])?|\\(?:begin|end)\{[a-z*]{1,12}\}(?:\{[lcr]{1,6}\})?|<br ?/?>", "\n"),
-    rule(r"\\(text(?:rm|bf|it)?|math[a-z]{2,4}|operatorname|boldsymbol|mbox|hat|vec) ?\{([^{}]{0,200})\}", _styled),
+    rule(rf"\\underbrace\{{({_BRACED})\}}_(?:\{{{_BRACED}\}}|\w)", "({1})"),
+    rule(rf"\\(text(?:rm|bf|it)?|math[a-z]{{2,4}}|operatorname|boldsymbol|mbox|hat|vec) ?\{{({_BRACED})\}}", _styled),
+    rule(rf"\{{({_BRACED})\\over\b({_BRACED})\}}", "(({1})/({2}))"),
     rule(r"\\[,;:! ]|[&~\t]", " "),
     rule(r"\\([{}_*])", "{1}"),
     rule(r"\\([A-Za-z]+)", lambda match: _COMMANDS.get(match[1], UNKNOWN)),
     # Python, then Markdown, which shares its asterisks
     rule(r"\b(?:np|numpy|math|sp|sympy)\.(?=[A-Za-z])", ""),
+    rule(r"\bpow\(([\w.]{1,12}), ?([\w.-]{1,12})\)", "({1}^{2})"),
     rule(r"Rational\((-?\d{1,20}), ?(\d{1,20})\)", "({1}/{2})"),
     rule(r"(?<=[\w)\]}'\u0307])(?: ?\*\* ?(?=-?\d)|\*\*(?=[\w({-])| \*\* )", "^"),
     rule(r"<(?:sup>([^<>\n]{1,20})</sup|sub>(\w{1,8})</sub)>", lambda m: f"^({m[1]})" if m[1] else f"_{m[2]}"),
-    rule(r"\*\*+|[$`]+|\\[()\[\]]|=?[=-]>|</?[a-z][a-z0-9_]{0,24}>", BREAK),
+    rule(r"\*\*+|__+|[$`]+|\\[()\[\]]|=?[=-]>|===+|i\.e\.|e\.g\.|</?[a-z][a-z0-9_]{0,24}>", BREAK),
     rule(r"(?<![\w)] )(?<![\w)])\*([^\s*][^*\n]{0,200}(?<! ))\*(?![\w(])", BREAK + "{1}" + BREAK),
+    rule(r" (plus|minus|times) (?=[\d(])", lambda match: {"plus": " + ", "minus": " - ", "times": " * "}[match[1]]),
     rule(r"[<>!]=", "≠"),
     rule(r":=|==", "="),
     rule(r" {3,}", "  "),
@@ -115,17 +120,18 @@ _RULES = (
     rule(rf"{FRACTION} ?(\d) ?(\d)", FRACTION + "{{{1}}}{{{2}}}"),
     rule(r"\|([^|=\s](?:[^|=\n]{0,80}[^|=\s])?)\|", " abs({1})"),
     rule(r"\b1/2m(?=\)| ?\*? ?p)", "1/(2m)"),
+    rule(r"(p\w{0,4}\^\(?2\)? ?/ ?2) m\b(?!/s)", "{1}m"),
     # Time derivatives
     rule(rf"˙ ?(?:\{{ ?({_NAME}) ?\}}|([{LETTER}]))({_SUBSCRIPT})?", "{1}{2}{3}'"),
     rule(rf"(?:\u0307|'|\^\{{?'\}}?)({_SUBSCRIPT})|(?<=p)\u0307([{LETTER}0-9]\d?)\b|\u0307|\^\{{'\}}|\^'", "{1}{2}'"),
     rule(rf"{FRACTION}\{{ ?{_D}({_NAME})(?:\(t\))? ?\}}\{{ ?{_D}t ?\}}", "{1}'"),
     rule(rf"(?:{FRACTION}\{{d\}}\{{d ?t\}}|\(d/dt\)|d/dt) ?(?:\(({_NAME})\)|({_NAME}))", "{1}{2}'"),
-    rule(rf"{_D}(?:\(({_NAME})\)|({_NAME}?)(?:\(t\))?)(?: ?/ ?|_){_D}t(?![A-Za-z^])", "{1}{2}'"),
+    rule(rf"{_D}(?:\(({_NAME})\)|({_NAME}?)(?:\(t\))?)(?: ?/ ?|_|(?<=\bd\w)){_D}t(?![A-Za-z^])", "{1}{2}'"),
     rule(rf"\b([{LETTER}]\d?|p_?[{LETTER}]\d?)[_-]?dot({_SUBSCRIPT})?\b", "{1}{2}'"),
     # Layout
+    rule(rf"{BREAK} ?([+-]) ?{BREAK}", " {1} "),
     rule(rf"(?<=[^\s{BREAK}])[\s{BREAK}]{{0,80}}[\n{BREAK}][ {BREAK}]{{0,8}}(?==)", " "),
     rule(rf"(?<=[=+])[ {BREAK}]{{0,8}}[\n{BREAK}][\s{BREAK}]{{0,80}}", " "),
-    rule(rf"{BREAK} ?([+-]) ?{BREAK}", " {1} "),
     rule(r"\n(?: {0,2}(?=\+ [^=\n]{1,200}(?:\n|$))|  (?=- [\d(][^=\n]{1,200}(?:\n|$)))", " "),
 )
 

@@ -1,24 +1,21 @@
 """Scores T, V, H and Hamilton's equations against a row's gold answer, and the equations against the stated H."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from qgre.adapters.tasks.hamiltonian.answers import Answer, read_answers
 from qgre.adapters.tasks.hamiltonian.gold import Gold, gold_of
-from qgre.adapters.tasks.hamiltonian.grammar import Tree
-from qgre.adapters.tasks.hamiltonian.numeric import Target, Values, fair_points
+from qgre.adapters.tasks.hamiltonian.numeric import Target, fair_points
 from qgre.types import RewardResult
-
-MAX_CHARACTERS = 200_000
 
 
 def reward(completion: str, metadata: Mapping[str, Any]) -> RewardResult:
-    """Each quality is 0 or 1, and the reward is their mean. No completion raises; a row without a readable gold does."""
+    """Each quality is 0 or 1, and the reward is their mean. Only a row without a readable gold raises."""
     with np.errstate(all="ignore"):
         gold = gold_of(metadata)
-        answers = read_answers(completion, gold) if len(completion) <= MAX_CHARACTERS else {}
+        answers = read_answers(completion, gold)
         keys = {
             "q_kinetic": ("T",),
             "q_potential": ("V",),
@@ -42,15 +39,7 @@ def _is_right(key: str, answer: Answer, gold: Gold) -> bool:
     # Only T may be left in velocities: `dx/dt = v` would be right for every system.
     if not (links if key == "T" else answer.links):
         return False
-    return gold.admits(key, links) and (key not in ("V", "H") or _agree(links, gold, gold.points))
-
-
-def _agree(links: Sequence[Tree], gold: Gold, points: Values) -> bool:
-    """The links are finite and equal, constants included."""
-    last = gold.values(links[-1])
-    if not (np.isfinite(last) | ~points).all():
-        return False
-    return all(Target.of(last, points).admits(gold.values(link)) for link in links[:-1])
+    return gold.admits(key, links) and (key not in ("V", "H") or gold.agree(links, gold.points))
 
 
 def _is_consistent(answers: Mapping[str, Answer], gold: Gold) -> bool:
@@ -64,7 +53,7 @@ def _is_consistent(answers: Mapping[str, Answer], gold: Gold) -> bool:
     if not all((points & (slope != 0)).any() for slope in by_momentum):
         return False
     if earlier and not (
-        _agree(answers["H"].links, gold, points)
+        gold.agree(answers["H"].links, points)
         and all(Target.of(slopes, points).admits(gold.gradient(link)) for link in earlier)
     ):
         return False

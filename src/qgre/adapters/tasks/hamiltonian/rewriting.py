@@ -5,7 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
+MAX_EDITS = 50_000
+
 Replacement = str | Callable[[re.Match[str]], str]
+
+
+class TooLargeError(ValueError):
+    """The text is past a limit of length or nesting."""
 
 
 class Rule(NamedTuple):
@@ -46,10 +52,13 @@ class Rewritten:
 
     def _apply(self, pattern: re.Pattern[str], replacement: Replacement) -> None:
         edits: list[_Edit] = []
+        allowed = MAX_EDITS - sum(map(len, self._passes))
         growth = 0
 
         def replace(match: re.Match[str]) -> str:
             nonlocal growth
+            if len(edits) == allowed:
+                raise TooLargeError
             new = replacement.format("", *match.groups("")) if isinstance(replacement, str) else replacement(match)
             start, end = match.span()
             edits.append(_Edit(start + growth, start + growth + len(new), start, end))

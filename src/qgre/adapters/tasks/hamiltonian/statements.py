@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from qgre.adapters.tasks.hamiltonian.gold import Gold
 from qgre.adapters.tasks.hamiltonian.notation import BREAK, FRACTION, LETTER, UNKNOWN, normalise
-from qgre.adapters.tasks.hamiltonian.tokens import Token, TooLargeError
+from qgre.adapters.tasks.hamiltonian.rewriting import TooLargeError
+from qgre.adapters.tasks.hamiltonian.tokens import Token
 
+MAX_HEADS = 10_000
 MAX_LINKS = 16
+MAX_CHAIN_TOKENS = 1000
 MAX_STATEMENTS = 16
 """How far back, for each quantity, definitions such as `dx/dt = ∂H/∂p` are passed over."""
 
@@ -24,7 +27,8 @@ _HEAD = re.compile(
     rf"(?: ?\( ?{_VARIABLE}(?: ?[,;] {{0,2}}{_VARIABLE}){{0,8}} ?\))?"
     rf"(?: {{0,3}}(?P<equals>=)|[ {BREAK}]{{0,4}}(?:[:|]|is\b:?|equals\b)[\s{BREAK}]{{0,8}})"
 )
-_OPENING = re.compile(r"(?:^|[\n:;,.¦])[ #>]*(?:[-+*]+ |\(?\w{1,3}\)|\d{1,2} ?-) *$|(?:^|\n) *\* *$")
+_OPENING = re.compile(r"(?:^|[\n:;,.¦])[ #>]*(?:[-+*]+ |\(?\w{1,3}\)|\d{1,2} ?-|[Ss]tep \d) *$|(?:^|\n) *\* *$")
+_ANOTHER_T = re.compile(rf"(?i:period|tension)(?: is)?[ :,{BREAK}]*$")
 _LAST_WORD = re.compile(r"([A-Za-z]{2,})\)? (?:- +)?$")
 _OPERATOR = re.compile(rf"[-+*/^_∂{FRACTION}{UNKNOWN}]$")
 _OPERAND = re.compile(rf"[{LETTER}0-9)\]}}']$")
@@ -37,7 +41,7 @@ class Statement(NamedTuple):
     links: tuple[list[Token], ...]
     """Empty when the statement is past a limit."""
     aside: bool = False
-    """It gives a value at one point, as `V = 0 at y = 0` does."""
+    """It gives a value at one point, as `V = 0 at y = 0` does, or says that H is conserved."""
 
 
 class _Head(NamedTuple):
@@ -64,11 +68,15 @@ class Statements:
 
     def _find_heads(self) -> None:
         previous = None
-        for match in _HEAD.finditer(self._text):
+        for count, match in enumerate(_HEAD.finditer(self._text)):
+            if count == MAX_HEADS:
+                raise TooLargeError
             head = self._head(match)
             if head is None:
                 continue
             before = self._text[max(head.start - 24, 0) : head.start]
+            if head.key == "T" and _ANOTHER_T.search(before):
+                continue
             if not (match["label"] and not _OPERATOR.search(before.rstrip())) and not self._opens(before):
                 if not self._follows(previous, head, before):
                     continue
@@ -108,6 +116,9 @@ class Statements:
     def _order(self, key: str) -> int:
         return "TVH".index(key) if key in ("T", "V", "H") else 3 + (key in self._gold.vocabulary.momenta)
 
+    def _is_aside(self, only: Token, position: int) -> bool:
+        return only.text in ("const", "constant", "E") or bool(_AT_A_POINT.match(self._text, position))
+
     def _read(self, head: _Head) -> Statement:
         stop = next((stop for stop in self._stops if stop >= head.end), len(self._text))
         links: list[list[Token]] = []
@@ -116,9 +127,11 @@ class Statements:
             while len(links) < MAX_LINKS:
                 tokens, position = self._gold.lexer.read(self._text, position, stop)
                 links.append(tokens)
+                if sum(map(len, links)) > MAX_CHAIN_TOKENS:
+                    break
                 end = tokens[-1].end if tokens else end
                 if not (link := _LINK.match(self._text, position, stop)):
-                    aside = len(links) == len(tokens) == 1 and bool(_AT_A_POINT.match(self._text, position))
+                    aside = len(links) == len(tokens) == 1 and self._is_aside(tokens[0], position)
                     return Statement(self._rewritten.origin(head.start, end), tuple(links), aside)
                 position = link.end()
         except TooLargeError:

@@ -6,33 +6,32 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from qgre.adapters.tasks.hamiltonian.notation import BREAK, FRACTION, FUNCTIONS, LETTER, UNIT, UNKNOWN
+from qgre.adapters.tasks.hamiltonian.rewriting import TooLargeError
 
 MAX_TOKENS = 500
 
 _FUNCTIONS = FUNCTIONS.split()
-_CONNECTIVES = frozenset(
-    "and as at because but by for from hence if in is it of on or since so that the then therefore this thus to we when "
-    "where which while with".split()
-)
+_CONNECTIVES = {
+    "and", "as", "at", "because", "but", "by", "for", "from", "hence", "if", "in", "is", "it", "on", "or", "since",
+    "so", "that", "then", "therefore", "this", "thus", "to", "we", "when", "where", "which", "while", "with",
+}  # fmt: skip
 _WORDS = _CONNECTIVES | {"am", "an", "my", "why", "try", "mass", "max"}
 _UNIT_POWER = r"(?:\^(?:-?\d|\(-?\d\)|\{-?\d\}))?"
 _UNITS = (
-    rf"(?:{UNIT}|kg|rad|Hz|N[ms]?|J|W|m(?=/s\b| s\^[({{]?-)){_UNIT_POWER}"
+    rf"(?:{UNIT}|kg|rad|Hz|N[ms]?|J|W|m(?=/s\b| s\^[({{]?-)|s(?=\^[({{]?-)){_UNIT_POWER}"
     rf"(?:(?:[*/]| ?[*/]? ?(?={UNIT}|m/s|s\^[({{]?-)| (?=m\b))(?:{UNIT}|kg|rad|m|s){_UNIT_POWER}){{0,4}}(?![\w'])"
 )
 _UNIT = re.compile(rf"[(\[] ?(?:{_UNITS}) ?[)\]]|{_UNITS}")
 _TOKEN = re.compile(
-    r" *(?:(?P<number>(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+|(?=\.[0-9]))(?:\.[0-9]+|\.(?=[*/)]))?(?:[eE][-+]?[0-9]+)?)"
+    r" *(?:(?P<number>(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+|(?=\.[0-9]))"
+    r"(?:\.[0-9]+|\.(?=[*/)]))?(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<word>[{LETTER}][{LETTER}0-9_']{{0,40}})|(?P<sign>[-+*/^()\[\]{{}}{FRACTION}{UNIT}])"
     rf"|(?P<unknown>[{UNKNOWN}∂_'%]|,(?=[0-9])))"
 )
 _BRACKETED = re.compile(r"[(\[](?:[^()\[\]\n]|\([^()\n]{0,80}\)){1,300}[)\]]")
 _ARGUMENTS = re.compile(rf"\( ?[{LETTER}][\w']{{0,8}}(?:, ?[{LETTER}][\w']{{0,8}}){{0,8}} ?\)")
-_LATIN = re.compile("[A-Za-z]{2,}")
-
-
-class TooLargeError(ValueError):
-    """An expression is past a limit of length or nesting."""
+_FREE_WORD = re.compile(r"(?<![-+*/^] )(?<![\w+*/^-])[A-Za-z]{2,}+(?! ?[+*/^])")
+_CAPTION = re.compile(r"  \(\d\d?\)| +\((?:[KP]E|[TVH]|T ?\+ ?V|-?∂[HV]/∂\w{1,4})\)(?! *[=+*/])")
 
 
 class Token(NamedTuple):
@@ -57,14 +56,17 @@ class Lexer:
     def read(self, text: str, start: int, stop: int) -> tuple[list[Token], int]:
         """The tokens from `start` on, without units and bracketed remarks, and where they end."""
         tokens: list[Token] = []
-        depth, position = 0, start
+        depth, position, among_units = 0, start, False
         for _ in range(MAX_TOKENS):
             match = _TOKEN.match(text, position, stop)
             if not match or self._ends(match, tokens, depth):
                 return tokens, position
-            if skipped := self._aside(match, tokens):
-                position = skipped
-                continue
+            if tokens and _is_operand(tokens[-1]):
+                unit_end = self._unit(match, among_units=among_units)
+                among_units |= bool(unit_end)
+                if skipped := unit_end or self._remark(match):
+                    position = skipped
+                    continue
             depth += (match["sign"] in ("(", "[", "{")) - (match["sign"] in (")", "]", "}"))
             tokens.extend(self._tokens(match))
             position = self._past_arguments(text, tokens[-1])
@@ -102,25 +104,26 @@ class Lexer:
             return bool(following) and self.is_prose(following[1])
         if not match["word"] or not self._is_word(match) or _UNIT.match(match.string, match.start("word")):
             return False
-        return tokens[-1].kind != "word" or match["word"].lower() in _CONNECTIVES
+        # A link in words or with an integral cannot be evaluated, but its chain may go on.
+        in_words = tokens[-1].kind == "word" or any(token.text == UNKNOWN for token in tokens[:4])
+        return not in_words or match["word"].lower() in _CONNECTIVES
 
-    def _aside(self, match: re.Match[str], tokens: list[Token]) -> int:
-        """The end of the unit or bracketed remark that starts here, or 0."""
-        if not tokens or not _is_operand(tokens[-1]):
-            return 0
+    def _unit(self, match: re.Match[str], *, among_units: bool) -> int:
+        """The end of the unit that starts here, or 0. A lone `m` is the mass, except in `(2 kg)(3 m)`."""
         start = match.start(match.lastindex or 0)
-        if (unit := _UNIT.match(match.string, start)) and unit[0].strip("()[] ") not in self._names:
-            return unit.end()
-        group = _BRACKETED.match(match.string, start)
-        if group and start > match.start() and self._is_remark(group[0]):
-            return group.end()
-        return 0
+        if among_units and match[0] == " m" and match.string[start - 2].isdigit():
+            return max(match.end(), self._unit(match, among_units=False))
+        unit = _UNIT.match(match.string, start)
+        return unit.end() if unit and unit[0].strip("()[] ") not in self._names else 0
 
-    def _is_remark(self, group: str) -> bool:
-        if "=" in group or BREAK in group or "i.e" in group:
-            return True
-        words = _LATIN.findall(_UNIT.sub("", group))
-        return any(map(self.is_prose, words)) and (len(words) > 1 or not re.search(r"[+*/^]", group))
+    def _remark(self, match: re.Match[str]) -> int:
+        """The end of the bracketed remark that starts here, after a space, or 0."""
+        start = match.start(match.lastindex or 0)
+        group = _BRACKETED.match(match.string, start)
+        if not group or start == match.start():
+            return 0
+        is_remark = _CAPTION.match(match.string, match.start()) or "=" in group[0] or BREAK in group[0]
+        return group.end() if is_remark or any(map(self.is_prose, _FREE_WORD.findall(_UNIT.sub("", group[0])))) else 0
 
     def _tokens(self, match: re.Match[str]) -> Iterator[Token]:
         glued = not match[0].startswith(" ")
