@@ -35,7 +35,8 @@ def estimate_footprint(config: Config, prompt_tokens: int, completions: int) -> 
     plan = plan_model(config)
     trained = _trained_parameters(config, plan)
     tokens = prompt_tokens + config.generation.max_tokens
-    parts = part_bytes(config, plan, trained, tokens, completions)
+    available = memory_budget(config, plan.device) or psutil.virtual_memory().total
+    parts = part_bytes(config, plan, trained, tokens, completions, available)
     return Footprint(
         device=str(plan.device),
         precision="nf4" if plan.quantized else str(plan.dtype).removeprefix("torch."),
@@ -43,12 +44,14 @@ def estimate_footprint(config: Config, prompt_tokens: int, completions: int) -> 
         trained_parameters=trained,
         gib={part: round(size / GIB, 3) for part, size in parts.items() if size},
         total_gib=round(sum(parts.values()) / GIB, 3),
-        available_gib=round((memory_budget(config, plan.device) or psutil.virtual_memory().total) / GIB, 3),
+        available_gib=round(available / GIB, 3),
         decisions=list(plan.notes),
     )
 
 
-def part_bytes(config: Config, plan: ModelPlan, trained: int, tokens: int, completions: int) -> dict[str, int]:
+def part_bytes(
+    config: Config, plan: ModelPlan, trained: int, tokens: int, completions: int, available: int
+) -> dict[str, int]:
     """`tokens` is the longest sequence. Activations are those of one, the least that micro-batching can get by with."""
     shape, width = plan.architecture, plan.dtype.itemsize
     # Families name these differently, and the config's attribute map leads to each one's own name.
@@ -60,15 +63,21 @@ def part_bytes(config: Config, plan: ModelPlan, trained: int, tokens: int, compl
     key_width = (keys.get("num_key_value_heads") or heads) * head_width
     layer = 4 * hidden + 3 * (heads * head_width + 2 * key_width + (keys.get("intermediate_size") or 4 * hidden))
     kept = layer if config.training.activation_checkpointing is False else hidden
-    merges = plan.device.type == "cuda" and config.model.weight_sync_strategy != "direct_copy"
     return {
         "weights": plan.weight_bytes,
-        "sampler_copy": plan.linear_parameters * width if merges else 0,
+        "sampler_copy": _sampler_copy(config, plan, available),
         "adapter_and_optimizer": trained * 2 * _FP32 + _moment_bytes(config, plan, trained),
         "kv_cache": completions * tokens * layers * 2 * key_width * width,
         "activations": tokens * (layers * kept + 2 * layer) * width
         + min(TILE_BYTES, tokens * shape.vocab_size * _FP32),
     }
+
+
+def _sampler_copy(config: Config, plan: ModelPlan, available: int) -> int:
+    """As the engine decides it: `auto` merges if the copy takes at most half of the memory that it plans with."""
+    size, strategy = plan.linear_parameters * plan.dtype.itemsize, config.model.weight_sync_strategy
+    free = available - plan.weight_bytes if plan.device.type == "cuda" else available // 4
+    return size if strategy == "merge" or (strategy == "auto" and size <= free / 2) else 0
 
 
 def _moment_bytes(config: Config, plan: ModelPlan, trained: int) -> int:

@@ -59,7 +59,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     gpu_memory_utilization: Annotated[Rate, about("The share of the GPU's memory that vLLM may take.")] = 0.35
     weight_sync_strategy: Annotated[
         Literal["auto", "direct_copy", "merge"],
-        about("The sampler reads the live adapter (`direct_copy`), or a merged 16-bit copy of its own (`merge`)."),
+        about("The sampler reads the live adapter (`direct_copy`), or a merged copy of its own (`merge`)."),
     ] = "auto"
     max_lora_rank: Annotated[Natural, about("The rank that vLLM makes room for; 0 derives it.")] = 0
     pad_token: Annotated[Name, about("The padding token.")] = "auto"
@@ -202,8 +202,8 @@ class LoraProConfig(Section, frozen=True, kw_only=True):
     ] = "low_memory"
     beta1: Annotated[Decay, about("The decay of the first moment.")] = 0.9
     beta2: Annotated[Decay, about("The decay of the second moment.")] = 0.999
-    grad_scale: Annotated[Positive, about("Multiplies the adjusted gradients.")] = 1.0
-    grad_floor: Annotated[NonNegative, about("A floor that keeps the adjustment stable near zero.")] = 1e-7
+    grad_scale: Annotated[Positive, about("Multiplies the adjusted step.")] = 1.0
+    grad_floor: Annotated[NonNegative, about("The least eigenvalue allowed for BᵀB and AAᵀ.")] = 1e-7
 
 
 class LoggingConfig(Section, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ _SHOWN_CHARACTERS = 400
 @click.option("--config", "source", required=True, metavar="FILE", help="The YAML config.")
 @click.option("--reward", metavar="R", help="A built-in task, module:function or path.py:function.")
 @click.option("--segmenter", metavar="S", help="Replaces algorithm.segmenter.")
-@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key, as in training.lr=1e-5.")
+@click.option("--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Replaces one key; may be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(source: str, reward: str | None, segmenter: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
     """Try a config, its data and its reward without loading weights."""
@@ -28,9 +28,10 @@ def command(source: str, reward: str | None, segmenter: str | None, overrides: t
     from qgre.adapters.printable import printable
     from qgre.app.check import survey
     from qgre.app.container import open_container
+    from qgre.app.overrides import overrides_of
 
     flags = {"reward": reward, "algorithm.segmenter": segmenter}
-    config, notices = load_config(source, [*overrides, *(f"{key}={value}" for key, value in flags.items() if value)])
+    config, notices = load_config(source, [*overrides, *overrides_of(flags)])
     with open_container(config) as container:
         found = survey(container, notices, reward=bool(config.reward))
 

@@ -24,6 +24,7 @@ _SYNONYMS: dict[KeyPath, dict[str, Any]] = {
     ("algorithm", "length_shaping"): dict.fromkeys(_OFF, "off"),
     ("training", "optimizer"): {"adamw_torch": "adamw", "adamw_bnb_8bit": "adamw8bit"},
 }
+_EMPTY_IS_AUTO = {("generation", "stop_token_ids"), ("model", "lora_target_modules")}
 _REASONS: dict[KeyPath, str] = {
     ("generation", "temperature"): "Training learns from varied samples, so it cannot decode greedily.",
     ("algorithm", "grpo", "n"): "A group of one has no baseline; `mode: spo` needs only one completion.",
@@ -91,9 +92,6 @@ def _left_unset(value: Any, kind: inspect.Type, path: KeyPath) -> bool:
     """A blank stands for the default, except where a plain number or switch was surely meant to follow."""
     plain = all(isinstance(option, inspect.IntType | inspect.FloatType | inspect.BoolType) for option in choices(kind))
     return (is_null(value) and not plain) or (value == [] and path in _EMPTY_IS_AUTO)
-
-
-_EMPTY_IS_AUTO = {("generation", "stop_token_ids"), ("model", "lora_target_modules")}
 
 
 def _mapping(tree: dict[str, Any], kind: inspect.DictType, path: KeyPath) -> dict[Any, Any]:

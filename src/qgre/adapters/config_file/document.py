@@ -1,5 +1,6 @@
 """A config as a tree of dicts, lists and scalars, within fixed limits, that remembers where each key was written."""
 
+import io
 import os
 from collections.abc import Mapping
 from numbers import Integral, Real
@@ -56,11 +57,12 @@ class Document:
         document = cls(str(path), path.absolute().parent)
         try:
             with path.open("rb") as stream:
-                file = TextFile(stream, document.name)
-                text = file.read(MAX_CHARACTERS + 1)
+                content = stream.read(4 * (MAX_CHARACTERS + 2))  # a character takes at most four bytes
         except OSError as error:
             reason = error.strerror or error
             raise UserError(f"Cannot read the config {path}: {reason}. `qgre init DIR` writes one.") from None
+        file = TextFile(io.BytesIO(content), document.name)
+        text = file.read(MAX_CHARACTERS + 1)
         if file.legacy:
             document.notices.append(Notice(f"{path} is not UTF-8, and was read as Windows-1252.", "warning"))
         tree = document.parse(text)
@@ -89,6 +91,8 @@ class Document:
             self._check_events(text)
             roots = [root for root in yaml.compose_all(text, _LOADER) if root.value != ""]
         except (yaml.YAMLError, UnicodeError) as error:
+            if "nesting depth" in str(error):  # recent libyaml looks ahead, and meets its own limit first
+                raise self._too_deep() from None
             raise UserError(_syntax_error(self.name, text, error)) from None
         if len(roots) > 1:
             raise self._error(roots[1], "a second YAML document begins here. Remove the `---` above it.")
@@ -106,7 +110,7 @@ class Document:
         self._values += 1
         self._characters += len(text)
         if depth > MAX_DEPTH:
-            raise UserError(f"{self.name} is nested more than {MAX_DEPTH} levels deep, or contains itself.")
+            raise self._too_deep()
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise UserError(
                 f"{self.name} is too large: the limit is {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters, "
@@ -169,6 +173,9 @@ class Document:
             f"{self.name}: {'.'.join(path)} is a {type(value).__name__}, but a config holds only text, numbers, lists "
             "and mappings. A reward function is passed beside it: qgre.train(config, reward)."
         )
+
+    def _too_deep(self) -> UserError:
+        return UserError(f"{self.name} is nested more than {MAX_DEPTH} levels deep, or contains itself.")
 
     def _error(self, node: yaml.Node, message: str) -> UserError:
         return UserError(f"{self.name}, line {node.start_mark.line + 1}: {message}")

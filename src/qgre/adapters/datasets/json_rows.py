@@ -100,7 +100,8 @@ class _Cursor:
 
     def _extend(self) -> bool:
         """Doubles what is held of an unfinished row, so that parsing it again and again stays linear."""
-        more = self._file.read(max(_CHUNK, len(self._text) - self._at))
+        held = len(self._text) - self._at
+        more = self._file.read(max(_CHUNK, min(held, MAX_ROW_CHARACTERS - held)))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

@@ -13,12 +13,13 @@ MENTIONED = 0.25
 
 def reward(completion: str, metadata: dict) -> RewardResult:
     """`metadata` holds the row's columns; from a CSV file they are text."""
+    golds = {"name": metadata["name"], "city": metadata["city"]}
     scores, spans = {}, {}
-    for column in ("name", "city"):
-        quality, gold = f"q_{column}", metadata[column]
+    for label, gold in golds.items():
+        quality = f"q_{label}"
         # A span marks the attempt, right or wrong, and its tokens get this quality's credit.
         # Only the last attempt counts, so listing guesses earns nothing.
-        if labelled := spans_of(rf"\b{column}: *\w+", completion, last=True, flags=re.IGNORECASE):
+        if labelled := spans_of(rf"\b{label}: *\w+", completion, last=True, flags=re.IGNORECASE):
             [(start, end)] = spans[quality] = labelled
             scores[quality] = float(completion[start:end].partition(":")[2].strip() == gold)
         elif mentioned := spans_of(rf"\b{re.escape(gold)}\b", completion, last=True):

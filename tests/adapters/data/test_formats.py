@@ -1,0 +1,226 @@
+import csv
+import datetime
+import gzip
+import io
+import json
+import os
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from qgre.adapters.datasets import read_rows
+from qgre.adapters.datasets.rows import MAX_ROW_CHARACTERS
+from qgre.domain.errors import UserError
+
+ROWS = [
+    {"question": "What is 3, plus 4; or so?", "answer": "007"},
+    {"question": 'Café – say "hi"\ntwice', "answer": "1.10"},
+    {"question": "Which code?", "answer": "NA"},
+    {"question": "How many?", "answer": "12345678901234567890"},
+]
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def table(delimiter=",", **options):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n", **options)
+    writer.writerows([ROWS[0], *(row.values() for row in ROWS)])
+    return text.getvalue()
+
+
+def lines(rows=ROWS):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def parquet(rows):
+    sink = io.BytesIO()
+    pq.write_table(rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows), sink)
+    return sink.getvalue()
+
+
+def read(name, content):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return list(read_rows(name))
+
+
+SAVED = {
+    "clean.csv": table(),
+    "tabs.tsv": table("\t"),
+    "tabs.txt": table("\t"),
+    "semicolons.csv": table(";"),
+    "quoted.csv": table(";", quoting=csv.QUOTE_ALL),
+    "declared.csv": "sep=|\n" + table("|"),
+    "crlf.csv": table().replace("\n", "\r\n"),
+    "cr.csv": table().replace("\n", "\r"),
+    "bom.csv": table().encode("utf-8-sig"),
+    "utf16.csv": table("\t").encode("utf-16"),
+    "utf16-unmarked.csv": table().encode("utf-16-be"),
+    "windows.csv": table(";").encode("cp1252"),
+    "blank-rows.csv": "\n" * 50 + table().replace("007\n", "007\n\n,\n , \n") + ",\n",
+    "title.csv": "Problems, week 3;\n;\n" + table(";"),
+    "trailing-delimiter.csv": table().replace("answer\n", "answer,\n").replace("NA", "NA,"),
+    "repeated-header.csv": table().replace("007\n", "007\n\ufeffquestion,answer\n"),
+    "fenced.csv": f"```csv\n{table()}```\n\n",
+    "packed.csv.gz": gzip.compress(table().encode()),
+    "clean.jsonl": lines(),
+    "lines.json": lines(),
+    "lines.txt": lines(),
+    "bom.jsonl": lines().replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "utf16.jsonl": lines().encode("utf-16"),
+    "packed.jsonl.gz": gzip.compress(lines().encode()),
+    "array.json": json.dumps(ROWS, indent=2),
+    "array.jsonl": json.dumps(ROWS),
+    "clean.parquet": parquet(ROWS),
+    "indexed.parquet": parquet([row | {"__index_level_0__": 5} for row in ROWS]),
+    "packed.parquet.gz": gzip.compress(parquet(ROWS)),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_gives_the_same_rows_however_it_was_saved(name):
+    assert read(name, SAVED[name]) == ROWS
+
+
+def test_a_heading_is_also_reachable_by_its_plain_name():
+    [row] = read("a.csv", ",PROMPT, Ground Truth ,T_expr\n0,q,1,t")
+    assert row == {"PROMPT": "q", "prompt": "q", "Ground Truth": "1", "ground_truth": "1", "T_expr": "t"}
+
+
+def test_tables_typed_by_hand_keep_their_text():
+    assert read("a.csv", 'prompt, answer\n"a, b", "c, d"') == [{"prompt": "a, b", "answer": "c, d"}]
+    assert read("a.tsv", 'prompt\tanswer\n"Hi" he said\t1\n"open\t2\nlast\t3\n') == [
+        {"prompt": '"Hi" he said', "answer": "1"},
+        {"prompt": '"open', "answer": "2"},
+        {"prompt": "last", "answer": "3"},
+    ]
+
+
+def test_json_values_keep_their_types_within_one_column():
+    answers = [18, "1/2", 10**20 + 1, 0.5, None, [1, {"a": True}]]
+    rows = read("a.jsonl", lines([{"answer": answer} for answer in answers]))
+    assert repr([row["answer"] for row in rows]) == repr(answers)
+
+
+def test_parquet_values_become_plain_python():
+    columns = {
+        "price": [Decimal("1.10")],
+        "day": [datetime.date(2024, 2, 1)],
+        "level": pa.array(["easy"]).dictionary_encode(),
+        "counts": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+        "nested": [{"values": [1, 2]}],
+    }
+    assert read("a.parquet", parquet(pa.table(columns))) == [
+        {"price": "1.10", "day": "2024-02-01", "level": "easy", "counts": {"a": 1}, "nested": {"values": [1, 2]}}
+    ]
+
+
+def test_rows_that_straddle_the_read_buffer_come_through_whole():
+    rows = [{"prompt": f'é"\n😀{"x" * (number * 37 % 5000)}', "n": -1.5e10} for number in range(1500)]
+    rows[700]["prompt"] = "y" * 3_000_000
+    assert read("a.json", json.dumps(rows)) == rows
+
+
+def test_a_glob_reads_its_files_in_order_of_name():
+    Path("part-2.csv").write_text("prompt\nb")
+    Path("part-1.jsonl").write_text('{"prompt": "a"}')
+    assert [row["prompt"] for row in read_rows("part-*")] == ["a", "b"]
+
+
+def test_a_pipe_is_read():
+    reader, writer = os.pipe()
+    os.write(writer, lines().encode())
+    os.close(writer)
+    assert list(read_rows(f"/dev/fd/{reader}")) == ROWS
+    os.close(reader)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.jsonl", '{"a": 1}\n\n{"a": 2,}\n{"a": 3}', "a.jsonl, line 3: the row that starts here is not valid JSON"),
+        ("a.jsonl", '{"a": 1}\n{"a": "cut', "line 2: the row that starts here is not valid JSON"),
+        ("a.json", '[{"a": 1},', "cut short"),
+        ("a.json", '["just text"]', "Each row is an object"),
+        ("a.jsonl", '{"a": ' + "9" * 5000 + "}", "too many digits"),
+        ("a.csv", 'prompt,answer\n"a\nb",1\nc, d,2', "a.csv, line 4: the row has 3 cells"),
+        ("a.csv", 'prompt,answer\nx,1\n"open,2\ny,3', "line 3: a quoted cell is not closed"),
+        ("a.csv", "prompt,a,a\nx,1,2", "two columns named 'a'"),
+        ("a.csv", "prompt\né\n".encode() + "é".encode("cp1252"), "line 3: the file mixes UTF-8"),
+        ("a.xlsx", b"PK\x03\x04", "Save the sheet as CSV"),
+        ("a.parquet", "version https://git-lfs.example/spec/v1", "Git LFS pointer"),
+        ("a.parquet", parquet(ROWS)[:-20], "not a readable Parquet file"),
+        ("a.jsonl.gz", gzip.compress(lines().encode())[:-20], "Cannot read a.jsonl.gz"),
+        ("a.bin", bytes(range(1, 80)) + bytes(99), "not Parquet, JSON, CSV or TSV"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
+)
+def test_a_broken_file_is_refused_with_its_place(name, content, expected):
+    with pytest.raises(UserError) as caught:
+        read(name, content)
+    assert expected in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("absent.csv", "No data file matches absent.csv"),
+        (".", "is a folder"),
+        ("task:maths/train", "The tasks are: hamiltonian, hypergraph, math"),
+        ("task:math/dev", "the splits are: train"),
+        ("hf:name", "hf:<name>:<split>"),
+    ],
+)
+def test_a_source_that_is_not_there_is_refused(source, expected):
+    with pytest.raises(UserError, match=expected):
+        list(read_rows(source))
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "open-quote.csv", "a.parquet"])
+def test_a_row_past_the_size_limit_is_refused(name):
+    text = "x" * (MAX_ROW_CHARACTERS + 1)
+    content = {
+        "a.jsonl": lambda: f'{{"prompt": "{text}"}}',
+        "a.csv": lambda: f"prompt\n{text}",
+        "open-quote.csv": lambda: 'prompt\n"' + f"{text[: 2**16]}\n" * 300,
+        "a.parquet": lambda: parquet([{"prompt": text}]),
+    }
+    with pytest.raises(UserError, match="larger than the limit of 16,777,216 characters"):
+        read(name, content[name]())
+
+
+@pytest.mark.parametrize("depth", [32, 100_000])
+def test_a_row_past_the_nesting_limit_is_refused(depth):
+    assert read("a.jsonl", '{"a": ' + "[" * 31 + "]" * 31 + ', "b": "[[[["}')[0]["b"] == "[[[["
+    with pytest.raises(UserError, match="limit of 32 levels"):
+        read("a.jsonl", '{"a": ' + "[" * depth + "]" * depth + "}")
+
+
+def test_a_hub_source_without_the_extra_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    with pytest.raises(UserError, match=r"qgre\[datasets\]"):
+        list(read_rows("hf:some/name:train"))
+
+
+def test_a_dataset_folder_loads_through_the_datasets_library(tmp_path, monkeypatch):
+    config = pytest.importorskip("datasets.config")
+    monkeypatch.setattr(config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    folder = tmp_path / "sums"
+    folder.mkdir()
+    (folder / "all.jsonl").write_text(lines())
+    (folder / "README.md").write_text(
+        "---\nconfigs:\n- config_name: main\n  data_files:\n  - {split: test, path: all.jsonl}\n---\n"
+    )
+    assert list(read_rows(f"hf:{folder}:test")) == ROWS
+    assert list(read_rows(f"hf:{folder}:main:test[:2]")) == ROWS[:2]
+    with pytest.raises(UserError, match=r"could not be loaded.*train"):
+        list(read_rows(f"hf:{folder}:main:train"))

@@ -1,0 +1,139 @@
+import json
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from click.testing import CliRunner
+
+from qgre.adapters.datasets import read_rows
+from qgre.adapters.footprint import estimate_footprint, part_bytes
+from qgre.adapters.torch_engine.model import load_model
+from qgre.adapters.torch_engine.plan import plan_model
+from qgre.cli import main
+from tests.support.tiny import tiny_config, tiny_model
+
+
+@pytest.fixture(scope="module")
+def weightless(tmp_path_factory):
+    """A model without its weights, which `check` must not need."""
+    folder = tiny_model(tmp_path_factory.mktemp("model"))
+    (folder / "model.safetensors").unlink()
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def qgre(*arguments):
+    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def check(model, *overrides, flags=()):
+    settings = [f"model.path={model}", "model.device=cpu", "training.reward_workers=1", *overrides]
+    return qgre("check", "--config", "project/config.yaml", *(f"--set={each}" for each in settings), *flags)
+
+
+@pytest.mark.parametrize("task", ["custom", "hamiltonian", "math", "hypergraph"])
+def test_a_new_project_passes_check_which_writes_nothing(task, weightless):
+    assert qgre("init", "project", "--task", task).exit_code == 0
+    assert "task:" not in Path("project/config.yaml").read_text()
+    result = check(weightless, flags=["--json"])
+    assert result.exit_code == 0, result.output
+    report = json.loads(result.stdout)
+    rows = list(read_rows("project/data.csv" if task == "custom" else "project/train.jsonl"))
+    assert report["prompts"] == len(rows) - (report["heldout"] if task == "custom" else 0)
+    assert report["heldout"] > 0
+    assert report["first_prompt"] in [row["prompt"] for row in rows]
+    assert report["config"]["reward"] == f"{Path.cwd()}/project/reward.py:reward"
+    assert not [notice for notice in report["notices"] if notice["level"] == "warning"]
+    assert [path.name for path in Path().iterdir()] == ["project"]
+
+
+def test_init_never_overwrites_and_then_writes_nothing():
+    Path("reward.py").write_text("mine")
+    result = qgre("init", ".")
+    assert (result.exit_code, "already holds reward.py" in result.stderr) == (2, True)
+    assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("completion", "scores", "marked"),
+    [
+        ("Name: Maria\nCity: Lisbon", [1, 1], ["Name: Maria", "City: Lisbon"]),
+        ("Name: Maria\nName: Tom\ncity: Lisbon.", [0, 1], ["Name: Tom", "city: Lisbon"]),
+        ("Maria moved.", [0.25, 0], ["Maria"]),
+    ],
+)
+def test_the_custom_reward_scores_and_marks_the_last_attempt(completion, scores, marked):
+    qgre("init", ".", "--task", "custom")
+    verdict = runpy.run_path("reward.py")["reward"](completion, {"name": "Maria", "city": "Lisbon"})
+    assert list(verdict.scores.values()) == scores
+    assert [completion[start:end] for [(start, end)] in verdict.scored_spans.values()] == marked
+
+
+def test_check_shows_the_config_the_data_by_tier_and_skill_and_what_is_inert(weightless):
+    qgre("init", "project")
+    Path("mine.csv").write_text("prompt,level\n\x1b[31mred,easy\nb,easy\nc,hard\n,hard\n")
+    result = check(
+        weightless,
+        *("data.train_files=mine.csv", "data.eval_fraction=0", "data.difficulty_column=level", "reward=null"),
+        *("tutorial={enabled: true, skill_tree: {start: {match_metadata: {level: easy}}}}", "vprm.lr=0.5"),
+    )
+    assert result.exit_code == 0, result.output
+    for expected in (
+        *("lr: 0.5", "4 read; left out 1 empty", "easy: 2", "hard: 1", "start: 2", "\\x1b[31mred"),
+        *("vprm.lr has no effect", "Memory on cpu", "No reward is set"),
+    ):
+        assert expected in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("training.lrr=1", "Did you mean training.lr?"),
+        ("data.train_files=absent.csv", "No data file matches"),
+        ("data.metadata_columns=[name]", "KeyError: 'city'"),
+        ("reward=project/reward.py:absent", "absent"),
+        ("algorithm.step_qualities={1: [q_nam]}", "Did you mean 'q_name'?"),
+        ("tutorial={enabled: true, skill_tree: {a: {prompts: x, prerequisites: a}}}", "cycle"),
+        ("logging.metrics=consol", "Did you mean console?"),
+        ("model.lora_target_modules=q_prj", "Did you mean 'q_proj'?"),
+    ],
+)
+def test_check_refuses_what_training_would(override, expected, weightless):
+    qgre("init", "project")
+    result = check(weightless, override, flags=["--json"])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert expected in result.stderr
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt2"])
+def test_the_estimate_counts_what_a_loaded_model_holds(family, tmp_path):
+    config = tiny_config(tiny_model(tmp_path / "model", family, tied=False), {"modules_to_save": ["lm_head"]})
+    footprint, model = estimate_footprint(config, 10, 4), load_model(config)
+    assert footprint.trained_parameters == sum(value.numel() for value in model.trainable.values())
+    assert footprint.parameters == sum(value.numel() for value in model.peft.parameters() if not value.requires_grad)
+
+
+def test_the_estimate_for_a_large_model_on_cuda_follows_its_shapes(tmp_path):
+    shape = {"num_hidden_layers": 28, "hidden_size": 2048, "intermediate_size": 6144, "head_dim": 128}
+    heads = {"num_attention_heads": 16, "num_key_value_heads": 8}
+    transformers.Qwen3Config(vocab_size=151936, tie_word_embeddings=True, **shape, **heads).save_pretrained(tmp_path)
+
+    def parts(gib=16, **model):
+        config = tiny_config(tmp_path, {"dtype": "bfloat16", **model})
+        return part_bytes(config, replace(plan_model(config), device=torch.device("cuda")), 1000, 512, 16, gib * 2**30)
+
+    linear = 28 * 2048 * (2048 + 1024 + 1024 + 2048 + 3 * 6144)
+    merged, lean = parts(), parts(load_in_4bit=True, weight_sync_strategy="direct_copy")
+    assert merged["weights"] == pytest.approx(2 * (linear + 151936 * 2048), rel=1e-3)
+    assert lean["weights"] == pytest.approx(0.516 * linear + 2 * 151936 * 2048, rel=1e-3)
+    assert (merged["sampler_copy"], lean["sampler_copy"]) == (2 * linear, 0)
+    assert (parts(6)["sampler_copy"], parts(6, weight_sync_strategy="merge")["sampler_copy"]) == (0, 2 * linear)
+    assert merged["kv_cache"] == 16 * 512 * 28 * 2 * 1024 * 2
+    assert merged["adapter_and_optimizer"] == 1000 * (4 + 4 + 2)
