@@ -215,6 +215,7 @@ def test_mistakes_are_refused_without_weights(qwen, keys, cause):
     [
         ({"vision_config": {"depth": 2}}, "vision"),
         ({"is_encoder_decoder": True}, "encoder-decoder"),
+        ({"architectures": ["BertForMaskedLM"]}, "encoder"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "gptq"),
         ({"model_type": "novel", "auto_map": {"AutoConfig": "novel.Config"}}, "model.trust_remote_code"),
         ({"model_type": "novel"}, "cannot read the config"),
@@ -245,3 +246,19 @@ def test_a_launch_on_several_gpus_is_refused(qwen, monkeypatch):
 def test_loading_prints_nothing(qwen, capfd):
     load(qwen, load_in_4bit=True, modules_to_save=["lm_head"])
     assert tuple(capfd.readouterr()) == ("", "")
+
+
+def test_a_models_own_code_runs_only_when_trusted(qwen, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
+    folder = edited(qwen, tmp_path / "model", model_type="own", auto_map=classes)
+    (folder / "own.py").write_text(
+        "from transformers import Qwen3Config, Qwen3ForCausalLM\n"
+        "class OwnConfig(Qwen3Config):\n    model_type = 'own'\n"
+        "class OwnModel(Qwen3ForCausalLM):\n    config_class = OwnConfig\n"
+    )
+    with pytest.raises(UserError, match="trust_remote_code"):
+        load(folder)
+    assert not list(tmp_path.glob("modules/**/own.py"))
+    assert type(load(folder, trust_remote_code=True).peft.get_base_model()).__name__ == "OwnModel"

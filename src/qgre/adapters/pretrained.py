@@ -78,6 +78,6 @@ def read_architecture(model: ModelConfig) -> Any:
     keys = architecture.to_dict()
     if keys.get("vision_config") or keys.get("audio_config"):
         raise UserError(f"model.path: {model.path} is a vision or audio model. QGRE trains text-only models.")
-    if keys.get("is_encoder_decoder"):
-        raise UserError(f"model.path: {model.path} is an encoder-decoder. QGRE trains decoder-only language models.")
+    if keys.get("is_encoder_decoder") or any("ForMaskedLM" in name for name in keys.get("architectures") or ()):
+        raise UserError(f"model.path: {model.path} is an encoder or encoder-decoder. QGRE trains decoder-only models.")
     return architecture

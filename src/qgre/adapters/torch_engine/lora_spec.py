@@ -15,7 +15,7 @@ from qgre.adapters.pretrained import reading, require_source
 from qgre.app.config import ModelConfig
 from qgre.domain.errors import UserError
 
-PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+PROJECTIONS: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 # With any of these a layer computes something other than W + sBA, which the samplers and the merge rely on.
 _VARIANTS = (
@@ -67,7 +67,7 @@ def _targets(model: ModelConfig, layers: dict[str, nn.Module]) -> tuple[list[str
     wanted = model.lora_target_modules
     leaves = list(dict.fromkeys(name.rpartition(".")[2] for name in layers))
     if isinstance(wanted, str):
-        targets = list(PROJECTIONS) if wanted == "auto" and set(PROJECTIONS) <= set(leaves) else leaves
+        targets: list[str] = list(PROJECTIONS) if wanted == "auto" and set(PROJECTIONS) <= set(leaves) else leaves
         return targets, [f"lora_target_modules: {wanted} → {', '.join(targets)}"]
     for target in wanted:
         if not any(_names(target, name) for name in layers):

@@ -119,7 +119,7 @@ def load_base(model: ModelConfig, plan: ModelPlan) -> Any:
         )
     # Attention is left to transformers, which takes sdpa wherever the architecture has it.
     with reading("weights", "model.path", model.path):
-        base, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             model.path,
             dtype=plan.dtype,
             device_map={"": plan.device},
@@ -128,6 +128,7 @@ def load_base(model: ModelConfig, plan: ModelPlan) -> Any:
             ignore_mismatched_sizes=True,
             **options,
         )
+    base, report = loaded
     if unfilled := sorted([*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]):
         raise UserError(
             f"model.path: {model.path} lacks {len(unfilled)} of the weights that its config calls for, such as "
@@ -161,7 +162,7 @@ def adapt(base: Any, plan: ModelPlan, config: Config) -> LoraModel:
 
 
 def _prepare_4bit(base: Any, dtype: torch.dtype) -> None:
-    from bitsandbytes.nn import Linear4bit
+    from bitsandbytes.nn.modules import Linear4bit
 
     for module in base.modules():
         if isinstance(module, Linear4bit):
@@ -181,7 +182,7 @@ def _refuse_saving_4bit(base: Any, plan: ModelPlan) -> None:
 
 
 def _pairs(peft: PeftModel) -> list[LoraPair]:
-    base = peft.get_base_model()
+    base: Any = peft.get_base_model()
     pairs = []
     for name, module in base.named_modules():
         if not isinstance(module, LoraLayer):
