@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-_DEMO = Path(__file__).parents[1] / "adapters" / "tasks" / "hamiltonian" / "demo.yaml"
+from qgre.adapters.tasks import DEMO
 
 
 @click.command("train")
@@ -31,6 +31,6 @@ def command(
 
     interrupts = Interrupts()
     settings = [*overrides, *overrides_of({"algorithm.segmenter": segmenter})]
-    result = train_from(config or _DEMO, reward, settings, start_mode(resume, fresh), interrupts)
+    result = train_from(config or DEMO, reward, settings, start_mode(resume, fresh), interrupts)
     if interrupts.received and result.outcome == "interrupted":
         raise click.exceptions.Exit(128 + interrupts.received)

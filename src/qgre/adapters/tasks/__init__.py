@@ -4,4 +4,7 @@ Each is a package with `reward.py` (its `reward` function), `problems.py` (its `
 that returns rows) and `starter.yaml` (what `qgre init` writes). Data is named `task:<task>/<split>` in a config.
 """
 
+from pathlib import Path
+
+DEMO = Path(__file__).parent / "hamiltonian" / "demo.yaml"
 TASKS = ("hamiltonian", "math", "hypergraph")

@@ -1,5 +1,7 @@
 """How much memory is left to plan with."""
 
+import weakref
+
 import psutil
 import torch
 
@@ -7,7 +9,7 @@ from qgre.domain.errors import QgreError
 
 
 class Memory:
-    """`limit` caps PyTorch's CUDA allocator, which then fails as it would on a card of that size."""
+    """`limit` caps PyTorch's CUDA allocator while this object lives, as a card of that size would."""
 
     def __init__(self, device: torch.device, limit_gib: float | None = None) -> None:
         self._device = device
@@ -17,6 +19,7 @@ class Memory:
             self._limit = min(total, int(limit_gib * 2**30)) if limit_gib else total
             if limit_gib:
                 torch.cuda.set_per_process_memory_fraction(self._limit / total, device)
+                weakref.finalize(self, torch.cuda.set_per_process_memory_fraction, 1.0, device).atexit = False
 
     def free(self) -> int:
         """Off CUDA this is a fixed share of the RAM: plans that moved with it would break exact resumes."""

@@ -1,6 +1,7 @@
 """The Sampler port over the native decoder: sizes its KV cache to the free memory, and feeds it waves of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 
@@ -25,7 +26,9 @@ class NativeSampler:
         self, stack: Stack, weights: Weights, head: Head, memory: Memory, positions: int | None, graphs: bool
     ) -> None:
         self._stack, self._weights, self._head, self._memory = stack, weights, head, memory
-        self._positions, self._graphs = positions, graphs
+        self._graphs = graphs
+        self.limit: Callable[[TokenIds, Sampling], int] = partial(token_limit, positions=positions)
+        """The most tokens that may follow a context."""
         self._decoder: Decoder | None = None
         self._resident = False
         self._thrift = 1
@@ -36,7 +39,7 @@ class NativeSampler:
         self._head.refresh()
         uniforms = draw_uniforms(len(contexts), sampling.max_tokens, seed, self._stack.device)
         rows = [
-            Row(context, token_limit(context, sampling, self._positions), numbers)
+            Row(context, self.limit(context, sampling), numbers)
             for context, numbers in zip(contexts, uniforms, strict=True)
         ]
         while waiting := sorted((row for row in rows if row.remaining), key=lambda row: row.sequence):

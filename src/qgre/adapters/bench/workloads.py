@@ -1,0 +1,56 @@
+"""The fixed workloads. Changing one makes its figures incomparable, so add another instead."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+QWEN3_1_7B = {
+    "num_hidden_layers": 28,
+    "hidden_size": 2048,
+    "intermediate_size": 6144,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 151936,
+    "eos_token_id": 151645,
+}
+TINY = {
+    "num_hidden_layers": 4,
+    "hidden_size": 256,
+    "intermediate_size": 768,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "vocab_size": 4000,
+    "eos_token_id": 3999,
+}
+
+
+class Synthetic(Struct, frozen=True):
+    """Random weights, prompts and rewards. No token stops a completion, and every rollout is trained on."""
+
+    shape: dict[str, Any]
+    completions: int
+    prompt_tokens: int
+    new_tokens: int
+    four_bit: bool = False
+    memory_gib: float | None = None
+    shared_tokens: int = 0
+    """How many of a prompt's tokens are a system prompt that all have."""
+    fewest_new_tokens: int | None = None
+    """If set, each prompt's completion has its own length, from this up to `new_tokens`."""
+    steps: int = 6
+
+
+_SHORT = Synthetic(QWEN3_1_7B, completions=16, prompt_tokens=256, new_tokens=256)
+_LONG = Synthetic(QWEN3_1_7B, completions=4, prompt_tokens=1024, new_tokens=4096, four_bit=True, memory_gib=8, steps=2)
+SYNTHETIC = {
+    "short": _SHORT,
+    "short-nf4": replace(_SHORT, four_bit=True),
+    "long-nf4": _LONG,
+    "long-nf4-lean": replace(_LONG, memory_gib=5),
+    "ragged": replace(_SHORT, completions=64, new_tokens=1024, shared_tokens=192, fewest_new_tokens=32, steps=2),
+    "tiny": Synthetic(TINY, completions=8, prompt_tokens=64, new_tokens=64),
+}
+NAMES = (*SYNTHETIC, "hamiltonian", "head")

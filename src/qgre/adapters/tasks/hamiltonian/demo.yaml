@@ -1,0 +1,31 @@
+# What `qgre train` runs when it is given no config: a few minutes on two CPU cores.
+reward: hamiltonian
+
+model:
+  path: HuggingFaceTB/SmolLM2-135M-Instruct
+  lora_rank: 16
+  lora_alpha: 32
+
+data:
+  train_files: [task:hamiltonian/easy_train]
+  eval_files: [task:hamiltonian/easy_heldout]
+  system_prompt_column: system_prompt
+  train_batch_size: 16
+
+generation:
+  max_tokens: 96
+
+algorithm:
+  spo: {baseline: family, family_column: system, aspiration_beta: 0}
+
+training:
+  total_steps: 24
+  lr: 5e-4
+  warmup_steps: 2
+  lr_scheduler: constant
+  save_freq: 8
+  seed: 0
+
+logging:
+  output_dir: output/demo
+  log_freq: 1
