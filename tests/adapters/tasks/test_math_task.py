@@ -124,6 +124,7 @@ HOSTILE = {
     "gcd": r"\boxed{\gcd(9^{9^{9}}, 8^{9^{9}})}",
     "exponent": r"\boxed{1e999999999}",
     "capital exponent": r"\boxed{1E999999999}",
+    "spaced exponent": r"\boxed{1E9\,999\,999{,}999}",
     "expansion": r"\boxed{(a+b+c+d+f+g)^{40} - (a-b+c-d+f-g)^{40}}",
     "sum": r"\boxed{\sum_{n=1}^{999999999} n^n}",
     "brackets": r"\boxed{" + "(" * 500 + "1" + ")" * 500 + "}",

@@ -38,10 +38,10 @@ _SYMBOLS = str.maketrans(
     {"−": "-", "×": r"\times ", "÷": "/", "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "°": "", "²": "^2", "³": "^3"}
     | {"½": r"\frac{1}{2}", "⅓": r"\frac{1}{3}", "⅔": r"\frac{2}{3}", "¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}"}
 )
-# The parser works these out at once, before their size can be judged, and partly in C, which no timer interrupts.
-_EXPLOSIVE = re.compile(
-    r"\d[eE][-+]?\d{3}|^(?=.*(?:binom|choose|[Gg]amma|gcd|lcm|floor|ceil|max|min|mod)).*(?:\d{5}|[\^!])", re.DOTALL
-)
+_EAGER = re.compile(r"binom|choose|[Gg]amma|gcd|lcm|floor|ceil|max|min|mod")
+_LARGE = re.compile(r"\d{5}|[\^!]")
+_LONG_EXPONENT = re.compile(r"\d[eE][-+]?\d{3}")
+_MAY_VANISH = re.compile(r"\\[A-Za-z]+|[^\deE^+-]")
 # An answer must carry these out, not name them. math-verify would, and so take ∂H/∂p for 0.
 _OPERATIONS = (sympy.Derivative, sympy.Integral, sympy.Sum, sympy.Product, sympy.Limit)
 
@@ -71,14 +71,20 @@ def is_right(parts: Sequence[str], gold: str) -> bool:
 
 
 def _equals(answer: str, expected: list[Any]) -> bool:
-    depth = max(accumulate((character in "([{") - (character in ")]}") for character in answer), default=0)
-    if len(answer) > LONGEST_ANSWER or depth > _DEEPEST or _EXPLOSIVE.search(answer):
+    if not _is_safe_to_parse(answer):
         return False
     parsed = _parsed(answer)
     trees = [each for each in parsed if not isinstance(each, str)]
     if any(tree.has(*_OPERATIONS) or _digits(tree) > _MOST_DIGITS for tree in trees):
         return False
     return verify(expected, parsed, timeout_seconds=None)
+
+
+def _is_safe_to_parse(answer: str) -> bool:
+    """The parser works out some functions and exponents at once, partly in C, which no timer interrupts."""
+    depth = max(accumulate((character in "([{") - (character in ")]}") for character in answer), default=0)
+    explodes = _LONG_EXPONENT.search(_MAY_VANISH.sub("", answer)) or (_EAGER.search(answer) and _LARGE.search(answer))
+    return len(answer) <= LONGEST_ANSWER and depth <= _DEEPEST and not explodes
 
 
 @lru_cache(maxsize=4096)
