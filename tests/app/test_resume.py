@@ -194,3 +194,13 @@ def test_running_out_of_memory_keeps_the_steps_before_it(tmp_path, stage):
     assert run.metrics.texts()[-1] == "Training again resumes from the checkpoint of step 3."
     run.train()
     assert [step for _, step, _ in run.model.updates] == [4, 5]
+
+
+def test_a_step_that_could_not_be_logged_is_in_no_checkpoint(tmp_path):
+    def disk_full(report):
+        raise QgreError("No space left")
+
+    run = FakeRun(tmp_path)
+    with pytest.raises(QgreError, match="No space left"):
+        run.train(on_step=at_step(3, lambda: setattr(run.log, "append", disk_full)), training={"save_freq": 2})
+    assert [checkpoint.step for checkpoint in run.checkpoints.saved] == [2]

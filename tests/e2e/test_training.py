@@ -15,7 +15,7 @@ from tests.support.tiny import tiny_model
 
 REWARD = """
 def reward(completion, metadata):
-    return {"vowels": min(1, completion.count("e") / 3), "short": float(len(completion) < 15)}
+    return {"vowels": min(1, completion.count("e") / 3), "checksum": sum(map(ord, completion)) % 97 / 97}
 """
 
 

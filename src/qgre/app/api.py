@@ -1,5 +1,6 @@
 """`qgre.train`. It imports the rest of the package when called, so that a reward worker's `import qgre` stays quick."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +34,7 @@ def train(
     interrupts = Interrupts()
     settings = [overrides] if isinstance(overrides, str) else overrides
     result = train_from(config, reward, settings, start_mode(resume, fresh), interrupts)
+    gc.collect()  # the model is held in cycles, and the caller may want its memory for the next one
     if interrupts.received:
         signal.raise_signal(interrupts.received)
     return result

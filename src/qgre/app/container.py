@@ -5,13 +5,12 @@ with open_container(config) as container:
     report = container.trainer().step(1)
 """
 
-import gc
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dependency_injector import containers, providers
 from dependency_injector.providers import Singleton
@@ -69,7 +68,7 @@ def _engine_factory(config: Config) -> EngineFactory:
         raise UserError(
             f"model.engine: {name} is not a function. It must take (config, sampling) and return an Engine."
         )
-    return factory
+    return cast(EngineFactory, factory)
 
 
 def _engine(factory: EngineFactory, config: Config, sampling: Sampling) -> Engine:
@@ -185,4 +184,3 @@ def open_container(config: Config, reward: Any = None) -> Iterator[Container]:
             yield container
     finally:
         container.reset_singletons()
-        gc.collect()

@@ -1,9 +1,10 @@
 """SIGINT and SIGTERM ask a run to stop between two steps, where its state is whole."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 _AT_ONCE = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
@@ -30,3 +31,7 @@ class Interrupts:
         self.received = signal.Signals(number)
         for each, handler in _AT_ONCE.items():
             signal.signal(each, handler)
+        with suppress(
+            OSError
+        ):  # not through a sink or sys.stderr, either of which the signal may have caught mid-write
+            os.write(2, b"\nStopping after this step, to save it. A second signal stops at once, without saving.\n")

@@ -41,7 +41,7 @@ class Run:
         self._metrics = metrics
         self._interrupts = interrupts
         self._saved = 0
-        self._unsaved_learning = False
+        self._worth_saving = False
         self.done = 0
 
     def start(self) -> None:
@@ -84,9 +84,10 @@ class Run:
 
     def _advance(self) -> None:
         report = self._trainer.step(self.done + 1)
+        learnt = self._worth_saving or bool(report.metrics["updated"])
+        self._worth_saving = False  # until the step is logged, the weights are ahead of what a checkpoint would claim
         self._tell(report)
-        self.done = report.step
-        self._unsaved_learning |= bool(report.metrics["updated"])
+        self.done, self._worth_saving = report.step, learnt
         for watchdog in self._watchdogs:
             self._announce(watchdog.check(report))
         if self._evaluator and (self._outcome() in ("finished", "paused") or self._due(self._plan.eval_freq)):
@@ -100,13 +101,14 @@ class Run:
 
     def _save(self) -> None:
         if self.done > self._saved:
+            self._worth_saving = False  # a save that fails is not tried twice
             self._log.flush()
             self._checkpoints.save(self._memory.checkpoint(self.done))
-            self._saved, self._unsaved_learning = self.done, False
+            self._saved = self.done
 
     def _salvage(self) -> None:
         """Keeps what was learnt since the last checkpoint. If that fails too, the first failure is the one to tell."""
-        if self._unsaved_learning:
+        if self._worth_saving:
             try:
                 self._save()
             except QgreError as error:
