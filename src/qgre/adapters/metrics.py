@@ -43,7 +43,7 @@ def _open_mlflow(config: Config, folder: RunFolder) -> Metrics | None:
         return None
     from qgre.adapters.mlflow import MlflowMetrics
 
-    return MlflowMetrics(config, folder.root)
+    return MlflowMetrics(config, folder)
 
 
 def _open_plugin(name: str, config: Config) -> Metrics:

@@ -31,6 +31,8 @@ class LiveDisplay:
                 self._progress.record(event)
                 for notice in event.notices:
                     self._announce(notice, f"step {event.step}: ")
+                if event.step >= self._progress.total:
+                    self._live.stop()  # so that the last evaluation and the closing words come below it
             case Evaluation():
                 self._console.print(Padding(heldout_table(event), (1, 0), expand=False))
             case Notice():

@@ -101,8 +101,11 @@ def _align(result: Result, out: TextIO) -> None:
 def _draw(result: Result, console: Console) -> None:
     rows = list(islice(result.rows, _SCREEN_ROWS))
     names = [printable(name) for name in result.columns]
+    if not rows:
+        console.print(Text(f"No rows. The columns are {', '.join(names)}.", "dim"))
+        return
     widths = [max(cell_len(_cell(value)) for value in column) for column in zip(names, *rows, strict=True)]
-    if sum(min(width, _NARROWEST_TEXT) + 3 for width in widths) <= console.width or not rows:
+    if sum(min(width, _NARROWEST_TEXT) + 3 for width in widths) <= console.width:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column, (name, width) in enumerate(zip(names, widths, strict=True)):
             justify = "right" if _numeric(rows, column) else "left"

@@ -5,10 +5,11 @@ from msgspec import Struct
 
 class Start(Struct, tag=True):
     root: str
+    log: str
     tracking_uri: str | None
     experiment: str
     params: dict[str, str]
-    resumed: bool
+    done_steps: int
 
 
 class Points(Struct, tag=True):

@@ -1,22 +1,20 @@
 """The trainer's side. Importing MLflow and creating its store take seconds, and would hold the GIL on a thread."""
 
-import math
 import os
-import re
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import IO, Any, cast
 
 import msgspec
 
-from qgre.adapters.mlflow.messages import End, Message, Points, Start
+from qgre.adapters.mlflow.messages import End, Message, Start
+from qgre.adapters.mlflow.points import heldout_name, key, points_of
 from qgre.adapters.printable import printable
+from qgre.adapters.run_folder import RunFolder
 from qgre.adapters.warn import Notify, to_stderr
 from qgre.app.config import Config
 from qgre.domain.reports import Evaluation, Event, Notice, RunStarted, StepReport
@@ -34,9 +32,9 @@ _DEFAULTS = {
 
 
 class MlflowMetrics:
-    def __init__(self, config: Config, root: Path, notify: Notify = to_stderr) -> None:
+    def __init__(self, config: Config, folder: RunFolder, notify: Notify = to_stderr) -> None:
         self._config = config
-        self._root = root
+        self._folder = folder
         self._notify = notify
         self._outbox: SimpleQueue[Message] = SimpleQueue()
         self._writer: _Writer | None = None
@@ -49,9 +47,10 @@ class MlflowMetrics:
                 self._writer = self._writer or _Writer(self._start(event), self._outbox, self._notify)
             case StepReport():
                 self._step = event.step
-                self._send(event.step, event.metrics)
+                self._outbox.put(points_of(event.step, event.metrics))
             case Evaluation():
-                self._send(event.step, {f"eval/{each.group}/{each.measure}": each.mean for each in event.estimates})
+                means = {heldout_name(each.group, each.measure): each.mean for each in event.estimates}
+                self._outbox.put(points_of(event.step, means))
 
     def close(self) -> None:
         writer, self._writer = self._writer, None
@@ -63,12 +62,8 @@ class MlflowMetrics:
         logging = self._config.logging
         params = dict(_flattened(msgspec.to_builtins(self._config, str_keys=True, enc_hook=repr)))
         params.pop("logging.mlflow_tracking_uri", None)  # it may hold a password
-        uri, resumed = logging.mlflow_tracking_uri, started.done_steps > 0
-        return Start(str(self._root), uri, logging.mlflow_experiment, params, resumed)
-
-    def _send(self, step: int, metrics: dict[str, float]) -> None:
-        values = {_key(name): float(value) for name, value in metrics.items() if math.isfinite(value)}
-        self._outbox.put(Points(step, time.time_ns() // 1_000_000, values))
+        root, log = str(self._folder.root), str(self._folder.completion_dir)
+        return Start(root, log, logging.mlflow_tracking_uri, logging.mlflow_experiment, params, started.done_steps)
 
 
 class _Writer:
@@ -123,14 +118,9 @@ class _Writer:
         self._notify(Notice(f"{text} `qgre query` has them all.", "warning"))
 
 
-def _key(name: str) -> str:
-    """MLflow refuses a whole batch for one name that is not a plain relative path."""
-    return re.sub(r"[^\w./-]|\.(?=[./]|$)|/(?=/|$)", "_", name.replace("@", "_at_"))[:250]
-
-
 def _flattened(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in section.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
         else:
-            yield _key(prefix + name), printable(str(value))[:500]
+            yield key(prefix + name), printable(str(value))[:500]

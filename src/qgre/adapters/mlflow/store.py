@@ -25,7 +25,9 @@ class MlflowRun:
         root = Path(start.root)
         self._client = MlflowClient(start.tracking_uri or _local_store(root))
         pointer = root / "mlflow.json"
-        self._id = (self._continue(pointer) if start.resumed else None) or self._create(start, pointer)
+        self._id = (self._continue(pointer) if start.done_steps else None) or self._create(start, pointer)
+        if start.done_steps:
+            self._catch_up(start)
 
     def log(self, backlog: Sequence[Points]) -> None:
         """Sending the same points twice stores them once."""
@@ -39,6 +41,14 @@ class MlflowRun:
 
     def end(self, finished: bool) -> None:
         self._client.set_terminated(self._id, "FINISHED" if finished else "KILLED")
+
+    def _catch_up(self, start: Start) -> None:
+        from qgre.adapters.mlflow.history import missed
+
+        def steps_with(name: str) -> set[int]:
+            return {metric.step for metric in self._client.get_metric_history(self._id, name)}
+
+        self.log(list(missed(Path(start.log), start.done_steps, steps_with)))
 
     def _continue(self, pointer: Path) -> str | None:
         """None if this store does not have the run, as after a change of server."""

@@ -17,7 +17,7 @@ from qgre.domain.errors import UserError
 
 MOST_BYTES = 9_000_000
 MOST_RUNS = 12
-_COLOURS = "#4f6bed #e8833a #1fa187 #d6457f #8f5bd9 #b39700 #2aa7d6 #a5603c #6b9e2f #d1443c #607086 #c779d0"
+_COLOURS: str = "#4f6bed #e8833a #1fa187 #d6457f #8f5bd9 #b39700 #2aa7d6 #a5603c #6b9e2f #d1443c #607086 #c779d0"
 
 
 def write_report(runs: Sequence[str], output: Path | None = None) -> Path:
@@ -35,7 +35,7 @@ def write_report(runs: Sequence[str], output: Path | None = None) -> Path:
 
 
 def _render(database: Database) -> bytes:
-    colours = dict(zip(database.runs, _COLOURS.split(), strict=False))
+    colours: dict[str, str] = dict(zip(database.runs, _COLOURS.split(), strict=False))
     script = _asset("browser.js")
     environment = Environment(
         loader=PackageLoader("qgre.adapters.report", "assets"),

@@ -17,7 +17,7 @@ _MOST_SPANS = 200
 class Sample(NamedTuple):
     json: str
     """An array that is safe inside a script element."""
-    count: int
+    rollouts: int
 
 
 def sample_rollouts(database: Database, budget: int) -> Sample:
