@@ -25,6 +25,7 @@ from qgre.domain.credit.sheet import Stage
 from qgre.domain.credit.short import ShortCompletions
 from qgre.domain.credit.spread import Spread
 from qgre.domain.credit.traces import Traces
+from qgre.domain.credit.transfer import HintTransfer
 from qgre.domain.ports import Critic, Logprobs, Stateful
 
 AUTO_POSITION_DECAY = 0.5
@@ -78,6 +79,8 @@ class _Recipe:
         if self.algorithm.lambda_return:
             yield Traces(self.algorithm.lambda_return)
         yield from (stage for stage in (self.eric, self.egrs, self.hints) if stage)
+        if self.hints and (egrs := self.config.egrs).hint_transfer:
+            yield HintTransfer(egrs.hint_transfer * self.algorithm.advantage_scale, egrs.reward_threshold)
         yield from self._anchors()
         yield from idle_warnings(self.config)
 

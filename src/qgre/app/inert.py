@@ -148,7 +148,7 @@ def _eric(config: Config) -> Iterator[Finding]:
 
 
 def _egrs(config: Config) -> Iterator[Finding]:
-    egrs, hint_keys = config.egrs, "hint_extractor hint_extractor_mapping mastery_threshold"
+    egrs, hint_keys = config.egrs, "hint_extractor hint_extractor_mapping hint_transfer mastery_threshold"
     if not egrs.enabled:
         yield from _changed(config, "egrs", "*", "egrs.enabled is false")
     elif not egrs.hint_enabled:

@@ -17,12 +17,18 @@ class Generator:
     def generate(self, draws: Sequence[Draw], seed: int) -> list[Rollout]:
         """A rollout keeps the very context that the sampler saw, hints included, for the trainer to read."""
         conversations = [conversation(draw) for draw in draws]
-        distinct = list(dict.fromkeys(conversations))
+        distinct = list(dict.fromkeys([*conversations, *(draw.prompt.messages for draw in draws)]))
         encoded = dict(zip(distinct, self._tokenizer.encode(distinct), strict=True))
         contexts = [encoded[messages] for messages in conversations]
         completions = self._sampler.generate(contexts, self._sampling, seed)
         return [
-            Rollout(draw, context, completion, self._tokenizer.decode(completion.token_ids))
+            Rollout(
+                draw,
+                context,
+                completion,
+                self._tokenizer.decode(completion.token_ids),
+                encoded[draw.prompt.messages] if draw.hints else None,
+            )
             for draw, context, completion in zip(draws, contexts, completions, strict=True)
         ]
 

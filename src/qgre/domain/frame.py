@@ -1,6 +1,6 @@
 """The one place where the next-token shift happens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -18,7 +18,8 @@ class AlignedLossFrame(Struct, frozen=True):
     input_ids: TokenIds
     start: int
     targets: TokenIds
-    sampler_logprobs: PerToken
+    sampler_logprobs: PerToken | None
+    """None for a completion that was drawn after another context, and is imitated rather than reinforced."""
     advantages: PerToken
     weight: float = 0.0
     """Each token's share of the optimizer step's loss, so that micro-batches only add up."""
@@ -45,14 +46,12 @@ class AlignedLossFrame(Struct, frozen=True):
     def around(cls, rollout: Rollout) -> Self:
         """A frame with no credit, for reading log-probabilities."""
         completion = rollout.completion
-        return cls(
-            input_ids=rollout.context_ids + completion.token_ids[:-1],
-            start=len(rollout.context_ids) - 1,
-            targets=completion.token_ids,
-            sampler_logprobs=completion.logprobs,
-            advantages=(0.0,) * rollout.length,
-            kept=completion.kept,
-        )
+        frame = cls._after(rollout.context_ids, completion.token_ids)
+        return replace(frame, sampler_logprobs=completion.logprobs, kept=completion.kept)
+
+    @classmethod
+    def _after(cls, context: TokenIds, completion: TokenIds) -> Self:
+        return cls(context + completion[:-1], len(context) - 1, completion, None, (0.0,) * len(completion))
 
     @classmethod
     def of(cls, credits: Sequence[Credit], normaliser: "Normaliser") -> list[Self]:
@@ -63,9 +62,14 @@ class AlignedLossFrame(Struct, frozen=True):
         """
         counted = [credit for credit in credits if credit.scored.grade.error is None]
         weights = normaliser.weights([credit.scored.rollout.length for credit in counted])
-        return [
-            replace(
-                cls.around(credit.scored.rollout),
+        return [frame for credit, weight in zip(counted, weights, strict=True) for frame in cls._from(credit, weight)]
+
+    @classmethod
+    def _from(cls, credit: Credit, weight: float) -> Iterator[Self]:
+        rollout = credit.scored.rollout
+        if credit.trains:
+            yield replace(
+                cls.around(rollout),
                 advantages=credit.advantages,
                 weight=weight,
                 entropy_bonus=credit.entropy_bonus,
@@ -73,9 +77,9 @@ class AlignedLossFrame(Struct, frozen=True):
                 reference_logprobs=credit.reference_logprobs,
                 lagged_logprobs=credit.lagged_logprobs,
             )
-            for credit, weight in zip(counted, weights, strict=True)
-            if credit.trains
-        ]
+        if credit.transfer and rollout.unhinted_context_ids:
+            unhinted = cls._after(rollout.unhinted_context_ids, rollout.completion.token_ids)
+            yield replace(unhinted, advantages=credit.transfer, weight=weight)
 
 
 _PER_TOKEN = ("sampler_logprobs", "advantages", "entropy_bonus", "kl_weights", "reference_logprobs", "lagged_logprobs")

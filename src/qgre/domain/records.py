@@ -88,6 +88,8 @@ class Rollout(Struct, frozen=True):
     context_ids: TokenIds
     completion: Completion
     decoded: Decoded
+    unhinted_context_ids: TokenIds | None = None
+    """The context as it would be without the draw's hints; None if there were none."""
 
     @property
     def length(self) -> int:
@@ -135,3 +137,5 @@ class Credit(Struct, frozen=True):
     """The KL coefficient times each token's regional multiplier."""
     reference_logprobs: PerToken | None = None
     lagged_logprobs: PerToken | None = None
+    transfer: PerToken | None = None
+    """Advantages for the same completion after the unhinted context."""

@@ -88,6 +88,7 @@ class EgrsConfig(Section, frozen=True, kw_only=True):
     hint_enabled: Annotated[bool, about("Offer hints for qualities that keep failing.")] = True
     hint_extractor: Annotated[Name, about("`none`, `hamiltonian`, `generic` or `module:function`.")] = "none"
     hint_extractor_mapping: Annotated[dict[str, str], about("For `generic`: region or quality to data column.")] = {}
+    hint_transfer: Annotated[NonNegative, about("The advantage of a hinted success, with its hint taken away.")] = 0.0
     mastery_threshold: Annotated[Rate, about("The mastery at which hints have faded out.")] = 0.8
 
 

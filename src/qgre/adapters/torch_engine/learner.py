@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qgre.adapters.torch_engine import tensor_files
 from qgre.adapters.torch_engine.loss import Columns, TokenLoss
-from qgre.adapters.torch_engine.micro_batches import MicroBatches, Plan
+from qgre.adapters.torch_engine.micro_batches import MicroBatches, Plan, pass_order
 from qgre.adapters.torch_engine.model import LoraModel
 from qgre.adapters.torch_engine.monitors import build_monitors
 from qgre.adapters.torch_engine.optimizers import build_optimizer
@@ -40,7 +40,7 @@ class TorchLearner:
         self._snapshots.remember()
         if not frames:
             return UpdateReport("empty", notices=self._take_notices())
-        frames = sorted(frames, key=lambda frame: frame.input_ids)
+        frames = sorted(frames, key=pass_order)
         columns = Columns.of(frames, self.model.device)
         metrics: dict[str, float] = {}
         applied = 0
@@ -74,7 +74,7 @@ class TorchLearner:
             for grads in self.model.flat_grads:
                 grads.zero_()
             stats, loss = self._differentiator.run(frames, columns, plan, scale)
-            means = {name: values.mean() for name, values in self._loss.measures(stats, columns).items()}
+            means = {name: values.nanmean() for name, values in self._loss.measures(stats, columns).items()}
             return stats.logprobs, means | {"loss": loss}, len(plan.runs)
 
         with torch.enable_grad():

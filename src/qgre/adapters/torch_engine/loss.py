@@ -27,6 +27,7 @@ class Columns:
     weight: Tensor
     advantage: Tensor
     sampler: Tensor
+    """+inf on imitated tokens, which the sampler never drew in this context."""
     entropy_bonus: Tensor | None = None
     kl_weight: Tensor | None = None
     reference: Tensor | None = None
@@ -38,7 +39,7 @@ class Columns:
 
     @classmethod
     def of(cls, frames: Sequence[AlignedLossFrame], device: torch.device) -> Self:
-        def column(values: Callable[[AlignedLossFrame], PerToken], absent: float = 0.0) -> Tensor:
+        def column(values: Callable[[AlignedLossFrame], PerToken | None], absent: float = 0.0) -> Tensor:
             parts = [values(frame) or (absent,) * len(frame.targets) for frame in frames]
             return torch.from_numpy(np.fromiter(chain.from_iterable(parts), np.float32)).to(device)
 
@@ -49,7 +50,7 @@ class Columns:
         return cls(
             weight=column(lambda frame: (frame.weight,) * len(frame.targets)),
             advantage=column(lambda frame: frame.advantages),
-            sampler=column(lambda frame: frame.sampler_logprobs),
+            sampler=column(lambda frame: frame.sampler_logprobs, np.inf),
             entropy_bonus=optional("entropy_bonus"),
             kl_weight=optional("kl_weights"),
             reference=optional("reference_logprobs"),
@@ -77,7 +78,7 @@ class TokenLoss:
             advantage = advantage - columns.kl_weight * (old - columns.reference)
         loss = -torch.minimum(ratio * advantage, ratio.clamp(self._low, self._high) * advantage)
         loss = torch.where(advantage < 0, loss.minimum(-_DUAL_CLIP * advantage), loss)
-        loss = loss * _exp(old - columns.sampler).clamp(max=_MISMATCH_CAP)
+        loss = loss * _exp(old - columns.sampler).clamp(max=_MISMATCH_CAP).masked_fill(columns.sampler.isposinf(), 1)
         if self._estimator != "k1" and columns.kl_weight is not None and columns.reference is not None:
             drift = logprobs - columns.reference
             kl = drift.square() / 2 if self._estimator == "k2" else ratio * (_exp(-drift) - 1 + drift)
@@ -95,9 +96,10 @@ class TokenLoss:
         return columns.old if columns.lagged is None else columns.lagged
 
     def measures(self, stats: TokenStats, columns: Columns) -> dict[str, Tensor]:
-        """Per-token values whose means are logged."""
+        """Per-token values whose means are logged. NaN marks a token that does not count."""
         logprobs = stats.logprobs
-        values = {"logprob_gap": (logprobs - columns.sampler).abs(), "surprisal": -logprobs}
+        drawn = logprobs.masked_fill(columns.sampler.isposinf(), torch.nan)
+        values = {"logprob_gap": (drawn - columns.sampler).abs(), "surprisal": -drawn}
         if stats.entropy is not None:
             values["entropy"] = stats.entropy
         if columns.old is not None:

@@ -1,6 +1,7 @@
 """How many tokens go through the model at once. It follows from the free memory, and shrinks if that runs out."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from qgre.adapters.torch_engine.memory import Memory, out_of_memory
 from qgre.adapters.torch_engine.tiling import TILE_BYTES
 from qgre.app.config import TrainingConfig
 from qgre.domain.frame import AlignedLossFrame
+from qgre.domain.records import TokenIds
 from qgre.domain.reports import Notice
 
 _USABLE_SHARE = 0.85
@@ -24,6 +26,11 @@ class Plan(NamedTuple):
     checkpointing: bool
 
 
+def pass_order(frame: AlignedLossFrame) -> tuple[bool, TokenIds]:
+    """Shared prefixes stand together. Frames without kept sets go last: they take another way through the head."""
+    return frame.kept is None, frame.input_ids
+
+
 class MicroBatches:
     def __init__(self, body: Body, memory: Memory, training: TrainingConfig) -> None:
         self._body, self._memory = body, memory
@@ -33,7 +40,7 @@ class MicroBatches:
         self._notices: list[Notice] = []
 
     def run(self, frames: Sequence[AlignedLossFrame], work: Callable[[Plan], Result]) -> Result:
-        """`work` must be able to start over."""
+        """`frames` are in `pass_order`, and `work` must be able to start over."""
         while True:
             plan = self._plan(frames)
             try:
@@ -54,7 +61,13 @@ class MicroBatches:
         if checkpointing is None:
             checkpointing = max(len(frame.input_ids) for frame in frames) * self._body.token_bytes(False) > room
         fitting = self._fixed_tokens or room // self._body.token_bytes(checkpointing or not training)
-        return Plan(self._body.split(frames, min(fitting, self._ceiling)), checkpointing and training)
+        edges = sorted({0, sum(frame.kept is not None for frame in frames), len(frames)})
+        runs = [
+            slice(start + run.start, start + run.stop)
+            for start, stop in pairwise(edges)
+            for run in self._body.split(frames[start:stop], min(fitting, self._ceiling))
+        ]
+        return Plan(runs, checkpointing and training)
 
     def _shrink(self, frames: Sequence[AlignedLossFrame], failed: Plan) -> None:
         if len(failed.runs) < len(frames):

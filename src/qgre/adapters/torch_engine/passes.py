@@ -11,7 +11,7 @@ from torch import Tensor
 from qgre.adapters.torch_engine.body import Body, Hidden
 from qgre.adapters.torch_engine.head import TokenStats
 from qgre.adapters.torch_engine.loss import Columns, TokenLoss, llds_floor
-from qgre.adapters.torch_engine.micro_batches import MicroBatches, Plan
+from qgre.adapters.torch_engine.micro_batches import MicroBatches, Plan, pass_order
 from qgre.adapters.torch_engine.snapshots import Snapshots
 from qgre.adapters.torch_engine.tiling import Targets, TiledHead, joined
 from qgre.domain.frame import AlignedLossFrame
@@ -38,7 +38,7 @@ class Reader:
     ) -> list[Reading]:
         if not frames:
             return []
-        order = sorted(range(len(frames)), key=lambda index: frames[index].input_ids)
+        order = sorted(range(len(frames)), key=lambda index: pass_order(frames[index]))
         ordered, asked = [frames[index] for index in order], [probes[index] if probes else () for index in order]
 
         def work(plan: Plan) -> list[Reading]:

@@ -39,6 +39,7 @@ class Sheet(Struct):
     kl_weights: PerToken | None = None
     reference_logprobs: PerToken | None = None
     lagged_logprobs: PerToken | None = None
+    transfer: PerToken | None = None
 
     @classmethod
     def of(cls, scored: Scored) -> Self:
@@ -77,6 +78,7 @@ class Sheet(Struct):
             kl_weights=self.kl_weights,
             reference_logprobs=self.reference_logprobs,
             lagged_logprobs=self.lagged_logprobs,
+            transfer=self.transfer,
         )
 
 

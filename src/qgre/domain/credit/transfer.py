@@ -1,0 +1,27 @@
+"""What a hinted rollout got right is also learnt with the hint taken away.
+
+Reinforcing a hinted success alone teaches the model to copy hints. This teaches it to write the answer unaided.
+"""
+
+from msgspec import Struct
+
+from qgre.domain.credit.ownership import pieces
+from qgre.domain.credit.sheet import Batch, Sheet
+
+
+class HintTransfer(Struct, frozen=True):
+    advantage: float
+    threshold: float
+
+    def __call__(self, batch: Batch) -> None:
+        for sheet in batch.sheets:
+            if any(sheet.marks.get(quality, self.threshold - 1) >= self.threshold for quality in sheet.draw.hints):
+                sheet.transfer = self._right_tokens(sheet)
+
+    def _right_tokens(self, sheet: Sheet) -> tuple[float, ...]:
+        """A token is right when all its owners are; one without owners, when every quality is."""
+        tokens: list[float] = []
+        for count, owners in pieces(sheet):
+            right = all(sheet.marks[quality] >= self.threshold for quality in owners or sheet.marks)
+            tokens += [self.advantage if right else 0.0] * count
+        return tuple(tokens)
