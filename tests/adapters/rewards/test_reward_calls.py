@@ -5,8 +5,10 @@ import functools
 import os
 import re
 import statistics
+import sys
 import threading
 import time
+import types
 from contextlib import closing
 
 import pytest
@@ -189,3 +191,10 @@ def test_a_callable_that_cannot_be_pickled_is_refused():
     lock = threading.Lock()
     with pytest.raises(UserError, match="cannot be sent to a worker"):
         open_reward(lambda completion, metadata: lock.locked())
+
+
+def test_a_function_whose_module_no_worker_could_import_travels_by_value(monkeypatch):
+    module = types.ModuleType("made_on_the_fly")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec("def double(n): return 2 * n\ndef reward(c, m): return double(len(c))", vars(module))
+    assert rewards_of(graded(module.reward, ["abc"])) == [6]

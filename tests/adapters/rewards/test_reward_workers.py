@@ -186,3 +186,11 @@ def test_a_script_s_own_function_runs_without_running_the_script_again(tmp_path)
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("6.0\n", "started\n")
+
+
+@pytest.mark.long
+def test_a_frozen_worker_cannot_block_the_trainer_s_large_message(obedient, tmp_path):
+    with closing(open_reward(obedient, timeout=1, workers=1)) as reward:
+        reward.grade([answer(f"detach('{tmp_path}/pids')")])
+        os.kill(family_in(tmp_path / "pids")[0], signal.SIGSTOP)
+        assert rewards_of(reward.grade([answer("pass", ballast="x" * 10**7), answer("pass")])) == [None, 1]

@@ -35,7 +35,7 @@ def load(sources: Sequence[Source]) -> list[Loaded]:
 def _callables(source: Source) -> Sequence[Callable[..., Any]]:
     """A reference may name a list of functions, like the one a TRL script passes as `reward_funcs`."""
     found = resolve(source.code) if isinstance(source.code, str) else _unpickled(source.code)
-    targets = found if isinstance(found, list | tuple) and found else [found]
+    targets: Sequence[Any] = found if isinstance(found, list | tuple) and found else [found]
     for target in targets:
         if inspect.isclass(target):
             raise UserError(f"The reward {target.__name__} is a class. Name a function, or an instance of the class.")

@@ -23,8 +23,9 @@ _FORMS = "a built-in task's name, module:function or path.py:function"
 def sources_of(reward: Any) -> tuple[Source, ...]:
     if not reward and not callable(reward):
         raise UserError(f"No reward is set. Give --reward or the config key `reward`: {_FORMS}.")
-    several = isinstance(reward, list | tuple) and not _is_weighted_pair(reward)
-    return tuple(_source(entry) for entry in (reward if several else [reward]))
+    if isinstance(reward, list | tuple) and not _is_weighted_pair(reward):
+        return tuple(map(_source, reward))
+    return (_source(reward),)
 
 
 def _is_weighted_pair(entry: Any) -> bool:
