@@ -62,6 +62,12 @@ class ModelConfig(Section, frozen=True, kw_only=True):
         about("The sampler reads the live adapter (`direct_copy`), or a merged copy of its own (`merge`)."),
     ] = "auto"
     max_lora_rank: Annotated[Natural, about("The rank that vLLM makes room for; 0 derives it.")] = 0
+    enforce_eager: Annotated[
+        bool, about("vLLM and Unsloth skip compilation and CUDA graphs: a quick start, and slower steps.")
+    ] = False
+    vllm_sleep: Annotated[
+        Auto | bool, about("The `vllm` engine frees its memory while the learner runs; `auto`, if that is short.")
+    ] = "auto"
     pad_token: Annotated[Name, about("The padding token.")] = "auto"
     pad_token_id: Annotated[Auto | Natural, about("The padding token's id.")] = "auto"
 
@@ -101,7 +107,7 @@ class GenerationConfig(Section, frozen=True, kw_only=True):
     max_tokens: Annotated[Count, about("The longest completion.")] = 4096
     repetition_penalty: Annotated[Positive, about("Above 1, tokens already seen become less likely.")] = 1.0
     stop_token_ids: Annotated[Auto | list[Natural], about("Ids that end a completion; `auto` is the model's.")] = "auto"
-    max_logprobs: Annotated[Natural, about("The most log-probabilities that vLLM returns for a token.")] = 5
+    max_logprobs: Annotated[Natural, about("vLLM's cap on log-probabilities a token; raised to fit `top_k`.")] = 5
     lora_dropout_rate: Annotated[Decay, about("The share of each LoRA A matrix masked while sampling.")] = 0.0
     lora_dropout_anneal_steps: Annotated[Natural, about("The steps over which that share falls to 0.")] = 500
 
@@ -184,7 +190,9 @@ class TrainingConfig(Section, frozen=True, kw_only=True):
     stagnation_timeout: Annotated[Count, about("Steps in one phase before a tier is called stagnant.")] = 200
     plateau_window: Annotated[Count, about("The steps over which a plateau is measured.")] = 50
     plateau_threshold: Annotated[NonNegative, about("A smaller gain over that window is a plateau.")] = 0.02
-    kv_cache_flush_freq: Annotated[Natural, about("Steps between flushes of vLLM's cache; 0 is never.")] = 50
+    kv_cache_flush_freq: Annotated[
+        Natural, about("Syncs between releases of the GPU memory that vLLM left cached; 0 is never.")
+    ] = 50
     seed: Annotated[int, about("The seed of the whole run; -1 draws one and records it.", ge=-1)] = -1
     log_attention_patterns: Annotated[bool, about("Log attention entropy, collapse and fragmentation.")] = False
     attention_log_freq: Annotated[Count, about("Steps between those measurements.")] = 10

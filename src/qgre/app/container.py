@@ -27,8 +27,13 @@ from qgre.domain.reports import Notice
 
 EngineFactory = Callable[[Config, Sampling], Engine]
 
-ENGINES = {"torch": "torch_engine.engine:build_engine"}
-_PLANNED_ENGINES = ("vllm", "unsloth")
+ENGINES = {
+    "torch": "torch_engine.engine:build_engine",
+    "vllm": "vllm.engine:build_engine",
+    "unsloth": "unsloth.engine:build_engine",
+}
+_PREPARATIONS = {"vllm": "vllm.prepare:prepare", "unsloth": "unsloth.prepare:prepare"}
+"""Each refuses what its engine cannot do, and must run before anything imports transformers."""
 
 
 def _adapter(reference: str) -> Callable[..., Any]:
@@ -50,17 +55,18 @@ dump_config: Callable[[Config], str] = _adapter("config_file:dump_config")
 find_run = _adapter("run_folder:RunFolder.find")
 
 
-def engine_name(config: Config) -> str:
-    return "torch" if config.model.engine == "auto" else config.model.engine
+def _engine_choice(config: Config) -> tuple[str, str]:
+    """The engine's name, and the reason for it."""
+    name = config.model.engine
+    return _adapter("engine_choice:choose_engine")(config) if name == "auto" else (name, "as configured")
 
 
-def _engine_factory(config: Config) -> EngineFactory:
-    name = engine_name(config)
+def _engine_factory(config: Config, name: str) -> EngineFactory:
     choices = f"auto, {', '.join(ENGINES)} or module:factory"
+    if name in _PREPARATIONS:
+        _adapter(_PREPARATIONS[name])(config)
     if name in ENGINES:
         return _adapter(ENGINES[name])
-    if name in _PLANNED_ENGINES:
-        raise UserError(f"model.engine: this version of QGRE has no {name} engine. Use {choices}.")
     if ":" not in name:
         raise UserError(f"model.engine: there is no engine {name!r}. Use {choices}.")
     factory = _adapter("plugins:resolve")(name)
@@ -71,14 +77,14 @@ def _engine_factory(config: Config) -> EngineFactory:
     return cast(EngineFactory, factory)
 
 
-def _engine(factory: EngineFactory, config: Config, sampling: Sampling) -> Engine:
+def _engine(factory: EngineFactory, config: Config, sampling: Sampling, stack: ExitStack) -> Engine:
     engine = factory(config, sampling)
     if not isinstance(engine, Engine):
         raise UserError(
             f"model.engine: {config.model.engine} returned a {type(engine).__name__}. "
             "It must return a qgre.domain.ports.Engine."
         )
-    return engine
+    return engine if engine.close is None else _closed_with(stack, engine)
 
 
 def _critic(config: Config) -> Critic | None:
@@ -106,7 +112,8 @@ class Container(containers.DeclarativeContainer):
     curriculum = Singleton(compose.compose_curriculum, requested, prompts)
     segmenter = Singleton(_adapter("segmenters:load_segmenter"), requested.provided.algorithm)
     hint_extractor = Singleton(_adapter("hints:load_hint_extractor"), requested.provided.egrs)
-    engine_factory = Singleton(_engine_factory, requested)
+    engine_choice = Singleton(_engine_choice, requested)
+    engine_factory = Singleton(_engine_factory, requested, engine_choice.provided[0])
     reward_source = providers.Callable(getattr, requested, "reward")
     reward = Singleton(
         _closed_with,
@@ -138,7 +145,7 @@ class Container(containers.DeclarativeContainer):
 
     # These load the model.
     sampling = Singleton(compose.sampling_of, requested, tokenizer)
-    engine = Singleton(_engine, engine_factory, config, sampling)
+    engine = Singleton(_engine, engine_factory, config, sampling, stack)
     weights = Singleton(SamplerWeights, engine.provided.weights)
     critic = Singleton(_critic, config)
     credit = Singleton(

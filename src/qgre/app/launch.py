@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from qgre.app.compose import batch_of
-from qgre.app.container import Container, dump_config, engine_name, load_config, open_container
+from qgre.app.container import Container, dump_config, load_config, open_container
 from qgre.app.evaluate import EvaluatorState, means
 from qgre.app.inert import inert_options
 from qgre.app.interrupts import Interrupts
@@ -101,7 +101,7 @@ def _decisions(container: Container) -> list[Notice]:
     batch = batch_of(config)
     texts = [f"Each step draws {batch.prompts} prompts and samples {batch.completions} completions."]
     if requested.model.engine == "auto":
-        texts.append(f"engine: auto → {engine_name(config)}")
+        texts.append("engine: auto → {} ({})".format(*container.engine_choice()))
     if requested.training.seed < 0:
         texts.append(f"seed: {requested.training.seed} → {config.training.seed}")
     if requested.generation.stop_token_ids == "auto":

@@ -26,6 +26,7 @@ def evaluate_run(
     # Read as the only data, so that the training files need not be at hand, and can themselves be evaluated on.
     only_data = overrides_of({"data.train_files": list(data), "data.eval_files": [], "data.eval_fraction": 0})
     with _opened(run, [*overrides, *only_data] if data else overrides) as container:
+        container.engine_factory()
         checkpoint = None if base else _fitting_checkpoint(container)
         if container.requested().reward is None:
             raise UserError(f"{run} was trained with a Python function, which it does not record. Give --reward.")

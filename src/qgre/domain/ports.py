@@ -1,6 +1,6 @@
 """What the engine needs from outside. Each call takes a whole batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -89,6 +89,8 @@ class Engine(Struct, frozen=True):
     learner: Learner
     paths: tuple[str, ...] = ()
     """What start-up prints: the device, the precision and each code path in use."""
+    close: Callable[[], None] | None = None
+    """Called once when the run ends, if the engine holds more than garbage collection frees."""
 
 
 class Answer(Struct, frozen=True):

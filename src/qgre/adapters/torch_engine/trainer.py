@@ -45,10 +45,13 @@ def choose_ops(device: torch.device) -> tuple[Ops, str]:
     return cast(Ops, import_module("qgre.adapters.kernels")), "Triton"
 
 
-def build_trainer(config: Config, sampling: Sampling, model: LoraModel, memory: Memory, ops: Ops) -> Trainer:
+def build_trainer(
+    config: Config, sampling: Sampling, model: LoraModel, memory: Memory, ops: Ops, own: tuple[Body, str] | None = None
+) -> Trainer:
+    """`own` is another engine's training pass, and its description."""
     algorithm = config.algorithm
     head = Head.of(model.peft.get_base_model(), model.dtype)
-    body, stack, body_path = _body(config, model, head, ops)
+    body, stack, body_path = (own[0], None, own[1]) if own else _body(config, model, head, ops)
     head_ops = ops if algorithm.use_triton_logprobs and algorithm.use_fused_logprobs else plain
     tiled = TiledHead(head, head_ops, sampling, TILE_BYTES if algorithm.use_fused_logprobs else None)
     batches = MicroBatches(body, memory, config.training)

@@ -1,0 +1,1 @@
+"""The `vllm` engine: vLLM samples in this process, beside the embedded learner."""
