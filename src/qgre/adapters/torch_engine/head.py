@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from qgre.adapters.torch_engine.ops import Ops
+from qgre.adapters.torch_engine.plain import linear
 from qgre.domain.records import Sampling
 
 
@@ -30,12 +31,12 @@ class Head:
     @classmethod
     def of(cls, base: Any, dtype: torch.dtype) -> "Head":
         """A transformers model's head, with the scaling and capping of logits that some families add."""
-        linear = base.get_output_embeddings()
-        for trained_copy in dict(linear.named_children()).get("modules_to_save", {}).values():
-            linear = trained_copy
+        layer = base.get_output_embeddings()
+        for trained_copy in dict(layer.named_children()).get("modules_to_save", {}).values():
+            layer = trained_copy
         keys = base.config.to_dict()
         scale = (keys.get("logit_scale") or 1.0) / (keys.get("logits_scaling") or 1.0)
-        return cls(linear.weight, linear.bias, dtype, scale, keys.get("final_logit_softcapping"))
+        return cls(layer.weight, layer.bias, dtype, scale, keys.get("final_logit_softcapping"))
 
     @torch.no_grad()
     def refresh(self) -> None:
@@ -47,7 +48,7 @@ class Head:
         """In fp32, and on CUDA never rounded to 16 bits on the way."""
         if hidden.is_cuda and self.dtype != torch.float32:
             return self._finish(torch.mm(hidden, self._weight.T, out_dtype=torch.float32), self._bias)
-        return self._finish(F.linear(hidden, self._weight).float(), self._bias)
+        return self._finish(linear(hidden, self._weight).float(), self._bias)
 
     def stats(
         self, hidden: Tensor, targets: Tensor, kept: Tensor | None, sampling: Sampling, ops: Ops, entropy: bool

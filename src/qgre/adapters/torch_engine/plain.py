@@ -11,6 +11,14 @@ from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
 from qgre.domain.records import Sampling
 
 
+_FEW_ROWS = 32
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x @ weight.T. For a few rows, a CPU's BLAS is up to twice as fast with the weights on the left."""
+    return (weight @ x.T).T.contiguous() if x.is_cpu and len(x) <= _FEW_ROWS else F.linear(x, weight)
+
+
 def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     x = x.float()
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight

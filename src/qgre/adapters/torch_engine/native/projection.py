@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from qgre.adapters.torch_engine.ops import FourBit, Ops
+from qgre.adapters.torch_engine.plain import linear
 
 
 class Projection(NamedTuple):
@@ -24,11 +25,9 @@ class Projection(NamedTuple):
 
     def forward(self, x: Tensor, ops: Ops) -> tuple[Tensor, Tensor | None]:
         """The output, and x·aᵀ."""
-        if isinstance(self.weight, FourBit):
-            out = ops.quantized_matmul(x, self.weight)
-            out = out if self.bias is None else out.add_(self.bias)
-        else:
-            out = F.linear(x, self.weight, self.bias)
+        out = ops.quantized_matmul(x, self.weight) if isinstance(self.weight, FourBit) else linear(x, self.weight)
+        if self.bias is not None:
+            out += self.bias
         if self.a is None or self.b is None:
             return out, None
         narrow = F.linear(x, self.a)
