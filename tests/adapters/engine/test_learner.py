@@ -86,6 +86,13 @@ def test_micro_batches_do_not_change_the_gradient(family, tiny):
         assert relative_error(gradient(engine.learner.model), gradient(engines[2].learner.model)) < 1e-5
 
 
+@pytest.mark.parametrize("backend", [CPU, CUDA_BF16])
+def test_samples_and_gradients_repeat_bit_for_bit(backend, tiny):
+    sampling = Sampling(max_tokens=40 if backend.exact else 600, top_k=20)
+    engines = [engine_on(backend, tiny(), sampling, {"modules_to_save": ["lm_head", "embed_tokens"]}) for _ in range(2)]
+    assert torch.equal(*(gradient_of(engine, sample(engine, sampling)) for engine in engines))
+
+
 def test_the_gradient_is_clipped(tiny):
     engine = engine_on(PLAIN, tiny(), FREE, training={"max_grad_norm": 0.01})
     assert engine.learner.update(sample(engine), 1, 0.0).metrics["grad_norm"] > 1
@@ -105,7 +112,7 @@ def test_a_nan_leaves_weights_and_optimizer_untouched(backend, tiny):
 
 
 def failing_above(tokens, monkeypatch):
-    """The second micro-batch's forward pass fails if it is too large, when part of a gradient already exists."""
+    """A forward pass over more tokens than this runs out of memory."""
     hidden = PackedBody.hidden
 
     def limited(self, frames, checkpointing=False):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qgre.adapters.torch_engine.ops import Ops
 from qgre.adapters.torch_engine.plain import linear
+from qgre.adapters.torch_engine.repeatable import repeatable
 from qgre.domain.records import Sampling
 
 
@@ -87,7 +88,8 @@ class Head:
         return torch.where(kept == targets[:, None], logprobs, 0.0).sum(-1)
 
     def _add_row_gradients(self, ids: Tensor, grad: Tensor) -> None:
-        self._gradient().index_add_(0, ids.flatten(), grad.flatten(0, 1))
+        with repeatable():
+            self._gradient().index_add_(0, ids.flatten(), grad.flatten(0, 1))
 
     def _gradient(self) -> Tensor:
         if self._master.grad is None:

@@ -1,6 +1,6 @@
 """Causal attention over a Packing."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from qgre.adapters.torch_engine.native.packing import Packing
+from qgre.adapters.torch_engine.repeatable import repeatable
 
 
 def has_flash(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
@@ -29,7 +30,7 @@ class PackedAttention:
         self._query_lengths = packing.segment_lengths
         self._key_lengths = [len(path) for path in packing.visible]
         shares = self._key_lengths != self._query_lengths
-        self._visible = torch.from_numpy(np.concatenate(packing.visible)).to(device) if shares else None
+        self._visible = _Copying.of(np.concatenate(packing.visible), device) if shares else None
         self._bounds = [
             torch.tensor(np.cumsum([0, *lengths]), dtype=torch.int32, device=device)
             for lengths in (self._query_lengths, self._key_lengths)
@@ -47,7 +48,7 @@ class PackedAttention:
 
     def _flash(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         longest = max(self._query_lengths), max(self._key_lengths)
-        return torch.ops.aten._flash_attention_forward(query, key, value, *self._bounds, *longest, 0.0, True, False)[0]
+        return _Flash.apply(query, key, value, (*self._bounds, *longest))
 
     def _by_segment(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         parts = query.split(self._query_lengths), key.split(self._key_lengths), value.split(self._key_lengths)
@@ -62,15 +63,48 @@ def _causal(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=True)[0].transpose(0, 1)
 
 
-class _Copies(torch.autograd.Function):
-    """`index_select`, but a token's many copies have their gradients summed in fp32."""
+class _Flash(torch.autograd.Function):
+    """Causal FlashAttention over segments. `layout` is the queries' and the keys' bounds, then the longest of each."""
 
     @staticmethod
-    def forward(ctx: Any, source: Tensor, index: Tensor) -> Tensor:
-        ctx.shape, ctx.index = source.shape, index
-        return source[index]
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, layout: tuple[Tensor, Tensor, int, int]) -> Tensor:
+        out, log_mass, *random, _ = torch.ops.aten._flash_attention_forward(
+            query, key, value, *layout, 0.0, True, False
+        )
+        ctx.save_for_backward(query, key, value, out, log_mass)
+        ctx.layout, ctx.random = layout, random
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        arguments = (grads[0].contiguous(), *ctx.saved_tensors, *ctx.layout, 0.0, True, *ctx.random)
+        with repeatable():
+            return *torch.ops.aten._flash_attention_backward(*arguments), None
+
+
+class _Copying(NamedTuple):
+    source: Tensor
+    """Each copy's token."""
+    by_token: Tensor
+    """The copies, sorted by token."""
+    starts: Tensor
+
+    @classmethod
+    def of(cls, source: np.ndarray, device: torch.device) -> "_Copying":
+        counts = np.bincount(source)
+        arrays = source, source.argsort(kind="stable"), counts.cumsum() - counts
+        return cls(*(torch.from_numpy(array).to(device) for array in arrays))
+
+
+class _Copies(torch.autograd.Function):
+    """`index_select`, but the gradients of a token's many copies are summed in fp32 and in a fixed order."""
+
+    @staticmethod
+    def forward(ctx: Any, tokens: Tensor, copying: _Copying) -> Tensor:
+        ctx.copying = copying
+        return tokens[copying.source]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        total = grads[0].new_zeros(ctx.shape, dtype=torch.float32).index_add_(0, ctx.index, grads[0].float())
-        return total.to(grads[0].dtype), None
+        total = F.embedding_bag(ctx.copying.by_token, grads[0].flatten(1), ctx.copying.starts, mode="sum")
+        return total.unflatten(1, grads[0].shape[1:]), None
