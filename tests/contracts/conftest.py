@@ -52,7 +52,7 @@ def _config(variant, folder):
     }
     sections = {
         "data": {"max_prompt_length": 64},
-        "generation": {"max_tokens": 64},
+        "generation": {"max_tokens": 64, "max_logprobs": 32},
         "training": {"seed": 0, "optimizer": "adamw", "max_grad_norm": 1e9},
     }
     return msgspec.convert({"model": model | variant.model, **sections}, Config)

@@ -7,6 +7,7 @@ from typing import Any
 
 from qgre.adapters.torch_engine.model import LoraModel, adapt
 from qgre.adapters.unsloth.plan import UnslothPlan
+from qgre.adapters.unsloth.prepare import refusal
 from qgre.adapters.vllm.limits import context_window
 from qgre.adapters.vllm.server import starting
 from qgre.app.config import Config
@@ -29,6 +30,8 @@ def load_model(loader: Any, config: Config, plan: UnslothPlan) -> LoraModel:
             offload_embedding=False,
             fix_tokenizer=False,
         )
+    if len(base.get_output_embeddings().weight) != plan.model.architecture.vocab_size:
+        raise refusal(f"run {config.model.path}: Unsloth grew its vocabulary, to add a padding token")
     model = adapt(base, plan.model, config)
     loader.patch_peft_model(model.peft, use_gradient_checkpointing=True)
     return model

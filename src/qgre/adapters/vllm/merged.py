@@ -1,5 +1,6 @@
 """`merge`: vLLM's own weights are overwritten with base + sBA. The learner's base is only ever read."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ class MergedWeights:
 
     def __init__(self, model: LoraModel, server: Server, skeleton: Any, tied: bool) -> None:
         self._model, self._server = model, server
+        logging.getLogger("vllm.model_executor.model_loader.reload.layerwise").addFilter(_not_about_rotary_tables)
         self._base: Any = model.peft.get_base_model()
         self._pairs = {f"{pair.name}.weight": pair for pair in model.pairs}
         modules = dict(skeleton.named_modules())
@@ -50,3 +52,8 @@ class MergedWeights:
             return tensor
         dense = dequantize_module_weight(module)
         return dense.T if name in self._transposed else dense
+
+
+def _not_about_rotary_tables(record: logging.LogRecord) -> bool:
+    """vLLM 0.26 warns at every reload that it was sent none. It computes them itself, and keeps them."""
+    return "RotaryEmbedding" not in record.getMessage()
