@@ -8,8 +8,10 @@ from collections import Counter
 import pytest
 
 from qgre.app.rollouts import conversation
+from qgre.domain.errors import QgreError
 from qgre.domain.records import Draw, Grade, Message, Prompt
-from tests.support.fakes import FakeModel, FakeRun, prompts, read_marks, text_of
+from qgre.domain.reports import Notice
+from tests.support.fakes import FakeModel, FakeRun, FakeTokenizer, prompts, read_marks, text_of
 
 TREE = {
     "freefall": [],
@@ -148,6 +150,70 @@ def test_a_missing_active_quality_is_an_error_unless_its_function_abstained(tmp_
     assert [(credit.scored.grade.error, credit.trains) for credit in errors] == expected
 
 
+def forgetful(forgets):
+    """Leaves out q_potential wherever `forgets(answer)`."""
+
+    def judge(answer):
+        grade = read_marks(answer)
+        kept = {name: score for name, score in grade.scores.items() if name != "q_potential"}
+        return Grade(grade.reward, kept) if forgets(answer) else grade
+
+    return judge
+
+
+def failed(run):
+    return [
+        (report.step, credit.scored.rollout.draw.prompt.id)
+        for report in run.log.steps
+        for credit in report.credit
+        if credit.scored.grade.error
+    ]
+
+
+@pytest.mark.parametrize("name", ["any-0", "any-1", "any-2", "any-3"])
+def test_a_quality_that_others_in_the_batch_have_is_required_with_no_config(tmp_path, name):
+    run = FakeRun(tmp_path, prompts(4))
+    run.train(judge=forgetful(lambda answer: answer.prompt.id == name), training={"total_steps": 1})
+    assert failed(run) == [(1, name)] and "left out q_potential" in run.metrics.texts("warning")[0]
+
+
+def test_a_quality_reported_before_a_resume_is_still_required_after_it(tmp_path):
+    run, judge = FakeRun(tmp_path, prompts(4)), forgetful(lambda answer: answer.done_steps == 1)
+    run.train(judge=judge, training={"total_steps": 1})
+    with pytest.raises(QgreError, match="left out q_potential"):
+        run.train(judge=judge, training={"total_steps": 2})
+    assert [step for step, _ in failed(run)] == [2] * 4
+
+
+def test_each_tier_may_have_qualities_of_its_own(tmp_path):
+    run = FakeRun(tmp_path, prompts(2, "spring", "fall"))
+    run.train(judge=forgetful(lambda answer: "fall" in answer.prompt.id), data={"difficulty_column": "system"})
+    assert failed(run) == []
+
+
+def test_step_qualities_replace_what_the_reward_has_reported(tmp_path):
+    run = FakeRun(tmp_path, prompts(4))
+    judge = forgetful(lambda answer: answer.prompt.id == "any-1")
+    run.train(judge=judge, algorithm={"step_qualities": {1: ["q_kinetic"]}})
+    assert failed(run) == []
+
+
+@pytest.mark.parametrize(
+    ("odd", "errors"),
+    [(Grade(0.0, {"reward": 0.0}), [(1, "any-1")]), (Grade(1.0, {"q_kinetic": 1.0}, abstained=("other",)), [])],
+)
+def test_a_bare_number_or_an_abstention_costs_no_other_sample(tmp_path, odd, errors):
+    run = FakeRun(tmp_path, prompts(4))
+    run.train(judge=lambda a: odd if a.prompt.id == "any-1" else read_marks(a), training={"total_steps": 1})
+    assert failed(run) == errors
+
+
+def test_evaluation_samples_large_batches_whatever_the_size_of_a_step(tmp_path):
+    run = FakeRun(tmp_path, prompts(4), prompts(300, "held"))
+    run.train(training={"total_steps": 1})
+    assert [len(contexts) for contexts, *_ in run.model.generations] == [256, 44, 4, 256, 44]
+
+
 def test_evaluation_runs_first_last_and_every_so_often_beside_the_untrained_model(tmp_path):
     run = FakeRun(tmp_path, prompts(10, *TREE), prompts(3, "freefall", "spring"))
     result = run.train(fake=FakeModel(pace=0.1), tutorial=tutorial(), training={"eval_freq": 2})
@@ -178,6 +244,14 @@ def test_start_up_tells_what_auto_became_the_engines_paths_and_inert_options(tmp
     run.train(training={"seed": -1}, vprm={"lr": 0.5})
     told = "\n".join(run.metrics.texts())
     assert all(text in told for text in ("engine: auto → torch", "seed: -1 → ", "fake engine", "vprm.lr has no effect"))
+    assert told.count("has no effect") == 1
+
+
+def test_start_up_tells_what_the_tokenizer_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(FakeTokenizer, "notices", [Notice("No chat template.")])
+    run = FakeRun(tmp_path)
+    run.train()
+    assert "No chat template." in run.metrics.texts()
 
 
 def test_the_whole_loop_imports_no_torch(tmp_path, request):

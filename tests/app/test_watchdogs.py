@@ -72,6 +72,7 @@ def test_a_run_that_cannot_learn_is_told_why_once(tmp_path, keys, causes):
     run = FakeRun(tmp_path)
     run.train(**keys)
     assert all(cause in text for cause, text in zip(causes, run.metrics.texts("warning"), strict=True))
+    assert [notice.text for report in run.log.steps for notice in report.notices] == run.metrics.texts("warning")
 
 
 def test_non_finite_updates_stop_the_run_only_when_several_come_in_a_row(tmp_path):

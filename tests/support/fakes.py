@@ -38,6 +38,7 @@ class FakeTokenizer:
     """One token for each character."""
 
     stop_token_ids = (STOP,)
+    notices = ()
 
     def encode(self, conversations):
         return [tuple(map(ord, "\n".join(message.content for message in messages))) for messages in conversations]

@@ -19,6 +19,9 @@ from qgre.domain.records import Prompt, Sampling
 from qgre.domain.schedule import DropoutAnneal, LearningRate
 from qgre.domain.seeds import Seeds
 
+_EVALUATION_BATCH = 256
+"""A sampler splits a batch into waves that fit its memory, and is fastest when they are full."""
+
 
 def with_seed(config: Config, checkpoint: Checkpoint | None) -> Config:
     """A seed of -1 becomes the checkpoint's, or else a new one."""
@@ -81,7 +84,7 @@ def compose_trainer(
         credit=credit,
         weights=weights,
         generator=Generator(tokenizer, engine.sampler, sampling_of(config, tokenizer)),
-        grader=Grader(reward, training.total_steps, curriculum.required),
+        grader=Grader(reward, training.total_steps),
         learner=engine.learner,
         logprobs=engine.logprobs,
         batch=batch_of(config),
@@ -103,7 +106,6 @@ def compose_evaluator(
     reward: Reward,
     samples: int = 1,
 ) -> Evaluator:
-    """Its batches are no larger than a step's, which is what the user has found to fit."""
     skills = config.tutorial.skill_tree if config.tutorial.enabled else {}
     return Evaluator(
         prompts,
@@ -114,6 +116,6 @@ def compose_evaluator(
         grader=Grader(reward, config.training.total_steps),
         sampling=sampling_of(config, tokenizer),
         seeds=Seeds(config.training.seed),
-        batch_size=batch_of(config).completions,
+        batch_size=max(_EVALUATION_BATCH, batch_of(config).completions),
         samples=samples,
     )

@@ -12,13 +12,17 @@ Finding = tuple[str, str]
 """A key, and why it cannot act."""
 
 
-def inert_options(config: Config) -> list[str]:
-    """One line for each such option, starting with its key. Of several reasons, the first is given."""
+def inert_options(config: Config, *, defaults: bool = True) -> list[str]:
+    """One line for each such option, starting with its key. Of several reasons, the first is given.
+
+    Without `defaults`, only what the user changed is told.
+    """
     reasons: dict[str, str] = {}
     checks = (_mode, _spo, _tokens, _regions, _length, _eric, _egrs, _critic, _kl, _updates, _curriculum, _adapter)
     for check in checks:
         for key, reason in check(config):
-            reasons.setdefault(key, reason)
+            if defaults or key == "reward" or _value(config, key) != _value(_DEFAULTS, key):
+                reasons.setdefault(key, reason)
     return [f"{key} has no effect: {reason}." for key, reason in reasons.items()]
 
 

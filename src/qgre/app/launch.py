@@ -106,7 +106,7 @@ def _decisions(container: Container) -> list[Notice]:
         texts.append(f"seed: {requested.training.seed} → {config.training.seed}")
     if requested.generation.stop_token_ids == "auto":
         texts.append(f"stop_token_ids: auto → {', '.join(map(str, container.sampling().stop_token_ids))}")
-    return [Notice(text) for text in (*texts, *inert_options(config))]
+    return [Notice(text) for text in (*texts, *inert_options(config, defaults=False))]
 
 
 def _train(container: Container, checkpoint: Checkpoint | None, interrupts: Interrupts) -> TrainResult:

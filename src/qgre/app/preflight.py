@@ -6,7 +6,7 @@ from qgre.domain.reports import Notice
 
 
 def preflight(container: Container, *, reward: bool = True) -> list[Notice]:
-    """Raises UserError, cheapest check first; else returns what the data, the curriculum and the reward have to say."""
+    """Raises UserError, cheapest check first; else returns what the tokenizer, data and reward have to say."""
     container.engine_factory()
     container.segmenter()
     container.hint_extractor()
@@ -14,5 +14,5 @@ def preflight(container: Container, *, reward: bool = True) -> list[Notice]:
     curriculum = container.curriculum()
     for prompt in container.heldout():
         curriculum.roster.locate(prompt)
-    notices = [*container.dataset().notices, *curriculum.notices()]
+    notices = [*container.tokenizer().notices, *container.dataset().notices, *curriculum.notices()]
     return notices + (probe_reward(grader, curriculum.roster, container.requested()) if grader else [])

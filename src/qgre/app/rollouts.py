@@ -1,11 +1,11 @@
 """From draws to scored rollouts: the part of a step that training and evaluation share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from qgre.domain.ports import Answer, Reward, Sampler, Tokenizer
-from qgre.domain.records import Draw, Grade, Message, Placement, Rollout, Sampling, Scored
+from qgre.domain.records import Draw, Message, Rollout, Sampling, Scored
 
 
 class Generator:
@@ -48,27 +48,13 @@ def conversation(draw: Draw) -> tuple[Message, ...]:
 
 
 class Grader:
-    def __init__(
-        self, reward: Reward, total_steps: int, required: Callable[[Placement], Sequence[str]] = lambda _: ()
-    ) -> None:
+    def __init__(self, reward: Reward, total_steps: int) -> None:
         self._reward = reward
         self._total_steps = total_steps
-        self._required = required
 
     def score(self, rollouts: Sequence[Rollout], done_steps: int) -> list[Scored]:
         answers = [
             Answer(each.draw.prompt, each.decoded.text, each.completion.token_ids, done_steps, self._total_steps)
             for each in rollouts
         ]
-        return [
-            Scored(rollout, _complete(grade, self._required(rollout.draw.placement)))
-            for rollout, grade in zip(rollouts, self._reward.grade(answers), strict=True)
-        ]
-
-
-def _complete(grade: Grade, required: Sequence[str]) -> Grade:
-    """A quality that is missing is unknown, which is not the same as wrong."""
-    missing = [quality for quality in dict.fromkeys(required) if quality not in (*grade.scores, *grade.abstained)]
-    if grade.error is not None or not missing:
-        return grade
-    return Grade(error=f"The reward left out {', '.join(missing)}; it reported {', '.join(grade.scores)}.")
+        return [Scored(*pair) for pair in zip(rollouts, self._reward.grade(answers), strict=True)]

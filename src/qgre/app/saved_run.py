@@ -34,7 +34,7 @@ def evaluate_run(
         prompts = container.prompts() if data else container.heldout()
         if not prompts:
             raise UserError(f"{run} was trained without held-out prompts. Name a file of them with --data.")
-        for notice in container.dataset().notices:
+        for notice in (*container.tokenizer().notices, *container.dataset().notices):
             notify(notice)
         evaluator = container.evaluator(prompts=prompts, samples=samples)
         evaluation = evaluator.evaluate_untrained()

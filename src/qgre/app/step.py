@@ -71,7 +71,7 @@ class Trainer:
         with timed("sample"):
             rollouts = self.generator.generate(draws, self.seeds.number(step, "sample"))
         with timed("reward"):
-            scored = self.grader.score(rollouts, step - 1)
+            scored = self.curriculum.vet(self.grader.score(rollouts, step - 1))
         with timed("credit"):
             credit = self.credit.assign(scored, step)
         with timed("update"):

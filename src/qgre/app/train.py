@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from qgre.app.config import TrainingConfig
 from qgre.app.evaluate import Evaluator, failures
 from qgre.app.interrupts import Interrupts
 from qgre.app.memory import Memory
 from qgre.app.result import Outcome
 from qgre.app.step import Trainer
-from qgre.app.watchdogs import Watchdog
+from qgre.app.watchdogs import Watchdog, consult
 from qgre.domain.errors import QgreError
 from qgre.domain.ports import Checkpoint, Checkpoints, Metrics, RolloutLog
 from qgre.domain.reports import Evaluation, Notice, RunStarted, StepReport
@@ -86,10 +88,11 @@ class Run:
         report = self._trainer.step(self.done + 1)
         learnt = self._worth_saving or bool(report.metrics["updated"])
         self._worth_saving = False  # until the step is logged, the weights are ahead of what a checkpoint would claim
-        self._tell(report)
+        warnings, stop = consult(self._watchdogs, report)
+        self._tell(replace(report, notices=(*report.notices, *warnings)))
         self.done, self._worth_saving = report.step, learnt
-        for watchdog in self._watchdogs:
-            self._announce(watchdog.check(report))
+        if stop:
+            raise stop
         if self._evaluator and (self._outcome() in ("finished", "paused") or self._due(self._plan.eval_freq)):
             evaluation = self._evaluator.evaluate(self.done)
             self._tell(evaluation, failures(evaluation))

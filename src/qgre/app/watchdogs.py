@@ -30,6 +30,17 @@ def watchdogs(sampling: Sampling, completions: int) -> list[Watchdog]:
     ]
 
 
+def consult(dogs: Sequence[Watchdog], report: StepReport) -> tuple[list[Notice], QgreError | None]:
+    """Their warnings, and the first reason to stop, which the caller raises once it has logged the step."""
+    warnings: list[Notice] = []
+    try:
+        for dog in dogs:
+            warnings += dog.check(report)
+    except QgreError as stop:
+        return warnings, stop
+    return warnings, None
+
+
 def last_line(error: str) -> str:
     return error.strip().rpartition("\n")[2][:300]
 

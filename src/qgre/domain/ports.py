@@ -7,13 +7,18 @@ from msgspec import Struct
 
 from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.records import Completion, Decoded, Grade, Message, PerToken, Prompt, Sampling, TokenIds
-from qgre.domain.reports import Evaluation, Event, StepReport, UpdateReport
+from qgre.domain.reports import Evaluation, Event, Notice, StepReport, UpdateReport
 
 
 class Tokenizer(Protocol):
     @property
     def stop_token_ids(self) -> TokenIds:
         """Every id that ends a completion."""
+        ...
+
+    @property
+    def notices(self) -> Sequence[Notice]:
+        """What the user should know about how prompts are put to this model."""
         ...
 
     def encode(self, conversations: Sequence[Sequence[Message]]) -> list[TokenIds]:

@@ -8,6 +8,8 @@ TokenIds = tuple[int, ...]
 PerToken = tuple[float, ...]
 Span = tuple[int, int]
 """Half-open character offsets into a completion's text."""
+BARE = "reward"
+"""The quality that a bare number stands for."""
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -101,7 +103,7 @@ class Grade(Struct, frozen=True):
 
     reward: float = 0.0
     scores: dict[str, float] = {}
-    """At least one quality, unless there is an error. A bare number is the quality `reward`."""
+    """At least one quality, unless there is an error. A bare number is the quality `BARE`."""
     spans: dict[str, tuple[Span, ...]] = {}
     weights: dict[str, float] = {}
     """Each quality's weight in the sequence's advantage; 1 where absent."""

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from qgre.adapters.rewards.messages import Function
-from qgre.adapters.rewards.verdicts import BARE
-from qgre.domain.records import Grade, Span
+from qgre.domain.records import BARE, Grade, Span
 
 
 def combine(functions: Sequence[Function], verdicts: Sequence[Grade | None]) -> Grade:

@@ -8,11 +8,9 @@ from typing import Any
 from qgre.adapters.rewards.messages import Function
 from qgre.adapters.rewards.spans import clean_spans
 from qgre.domain.ports import Answer
-from qgre.domain.records import Grade
+from qgre.domain.records import BARE, Grade
 from qgre.types import RewardResult
 
-BARE = "reward"
-"""The quality that a bare number stands for."""
 _LARGEST = 1e9  # Its square, in a variance or an optimizer's moment, is still far inside float32.
 _ROUNDING = 1e-6
 

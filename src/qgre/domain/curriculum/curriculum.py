@@ -6,6 +6,7 @@ from random import Random
 
 from qgre.domain.curriculum.phases import PhaseRules, Phases
 from qgre.domain.curriculum.priority import Expected, Pick, Pool
+from qgre.domain.curriculum.qualities import ReportedQualities, requiring
 from qgre.domain.curriculum.roster import Cell, Roster
 from qgre.domain.curriculum.skills import SkillTree, measured_by
 from qgre.domain.curriculum.stagnation import Stagnation, StagnationRules
@@ -34,11 +35,13 @@ class Curriculum:
         self._tiers = Tiers(tiers, self.roster.tiers)
         self._phases = Phases(phases)
         self._stagnation = Stagnation(stagnation)
+        self._qualities = ReportedQualities()
         self.parts: dict[str, Stateful] = {
             "skills": self._tree,
             "tiers": self._tiers,
             "phases": self._phases,
             "stagnation": self._stagnation,
+            "qualities": self._qualities,
         }
 
     @property
@@ -59,10 +62,15 @@ class Curriculum:
         picks += training.sample(count - len(picks), expected, rng)
         return [Draw(*pick, group=group) for group, pick in enumerate(picks) for _ in range(samples)]
 
-    def required(self, placement: Placement) -> tuple[str, ...]:
-        """The qualities that a rollout's grade must hold."""
-        measure = measured_by(self._tree.skills[placement.skill]) if placement.skill else None
-        return (*(placement.active or ()), *([measure] if measure else []))
+    def vet(self, scored: Sequence[Scored]) -> list[Scored]:
+        """The same rollouts, with an error in place of each grade that lacks a quality."""
+        reported = self._qualities.learn(scored)
+        vetted = []
+        for item in scored:
+            placement = item.rollout.draw.placement
+            usual = () if placement.active else reported[Cell(placement.skill, placement.tier)]
+            vetted.append(Scored(item.rollout, requiring(item.grade, self._named(placement), usual)))
+        return vetted
 
     def record(self, scored: Sequence[Scored]) -> list[Notice]:
         by_skill, by_tier = defaultdict(list), defaultdict(list)
@@ -90,6 +98,10 @@ class Curriculum:
             for tier in self._tiers.names
         )
         return CurriculumStatus(self._tree.status(), tiers, self._phases.last)
+
+    def _named(self, placement: Placement) -> tuple[str, ...]:
+        measure = measured_by(self._tree.skills[placement.skill]) if placement.skill else None
+        return (*(placement.active or ()), *([measure] if measure else []))
 
     def _pools(self) -> tuple[Pool, dict[str, Pool]]:
         """The prompts in training, and those of each skill under review."""
