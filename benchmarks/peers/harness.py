@@ -64,6 +64,7 @@ def fix_kv_cache() -> None:
     initialise = LLM.__init__
     # Graphs are captured for every batch size up to the largest, so a smaller limit only shortens the start.
     fixed = {"kv_cache_memory_bytes": _KV_CACHE_BYTES, "max_num_seqs": PROMPTS * SAMPLES}
+    fixed["max_num_batched_tokens"] = PROMPTS * SAMPLES * PROMPT_TOKENS
     LLM.__init__ = lambda llm, *arguments, **theirs: initialise(llm, *arguments, **theirs | fixed)
 
 

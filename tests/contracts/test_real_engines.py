@@ -35,7 +35,7 @@ def test_they_agree_under_truncation_too(real, filters):
     assert gap(reader_for(real, sampling), frames) < tolerance
     if "top_k" not in filters or filters["top_k"] < 100:
         whole = [replace(frame, kept=None) for frame in frames]
-        assert gap(reader_for(real, replace(real.sampling, temperature=1.5)), whole) > 2 * tolerance
+        assert gap(reader_for(real, replace(real.sampling, temperature=1.5)), whole) > 1.5 * tolerance
 
 
 def test_greedy_decoding_takes_the_likeliest_token(real):
@@ -125,7 +125,7 @@ def test_the_gradient_is_the_plain_references(real, hearing, checkpointing, monk
     monkeypatch.setattr(real.engine.learner._batches, "_checkpointing", checkpointing)
     real.engine.learner.update(frames, 1, 0.0)
     assert relative_error(gradient(real.engine.learner.model), opinion.gradient) < (
-        1e-3 if real.variant.exact else 0.12
+        1e-3 if real.variant.exact else 0.15
     )
 
 

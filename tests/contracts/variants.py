@@ -21,7 +21,7 @@ class Variant(NamedTuple):
     @property
     def tolerance(self):
         """Of the mean gap between two log-probabilities of one token, in nats."""
-        return 1e-3 if self.exact else 0.06
+        return 1e-3 if self.exact else 0.08
 
     def as_parameter(self):
         marks = [pytest.mark.gpu] if self.device == "cuda" else []

@@ -33,8 +33,8 @@ class LoraVersions:
         self._version += 1
         request = self._pack(self._version, self._tensors(dropout, seed), dict(self._config))
         with self._server.syncing() as llm:
-            if self._server.lora is not None:
-                llm.llm_engine.remove_lora(self._server.lora.lora_int_id)
+            for held in list(llm.llm_engine.list_loras()):
+                llm.llm_engine.remove_lora(held)
             llm.llm_engine.add_lora(request)
             self._server.lora = request
             if request.lora_int_id not in llm.llm_engine.list_loras():
