@@ -13,7 +13,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ LORA = {
     "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
 }
 MEMORY_SHARE = 0.15
+_ALWAYS_USED = ("torch", "transformers", "peft", "trl")
 _KV_CACHE_BYTES = 2 * 2**30
 """Twice what a step needs."""
 _ENVIRONMENT = {
@@ -131,7 +132,7 @@ def measure(trainer: Any, options: argparse.Namespace, packages: Sequence[str], 
         "steps": [round(step, 4) for step in seconds],
         "peak_reserved_gib": torch.cuda.max_memory_reserved() / 2**30 if cuda else None,
         "card": torch.cuda.get_device_name() if cuda else "cpu",
-        "versions": {name: version(name) for name in ("torch", "transformers", "peft", "trl", *packages)},
+        "versions": {name: import_module(name).__version__ for name in (*_ALWAYS_USED, *packages)},
     }
     print(json.dumps(result), flush=True)
     if options.sync_dir:
