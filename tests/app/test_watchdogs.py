@@ -75,6 +75,15 @@ def test_a_run_that_cannot_learn_is_told_why_once(tmp_path, keys, causes):
     assert [notice.text for report in run.log.steps for notice in report.notices] == run.metrics.texts("warning")
 
 
+def test_rising_to_full_marks_is_a_milestone_but_starting_there_is_suspect(tmp_path):
+    rising, constant = FakeRun(tmp_path / "a"), FakeRun(tmp_path / "b")
+    rising.train(fake=FakeModel(pace=0.4), training={"total_steps": 10})
+    assert rising.metrics.texts("milestone") == ["The last 8 completions all got full marks."]
+    assert rising.metrics.texts("warning") == []
+    constant.train(judge=lambda answer: Grade(1.0, {"q": 1.0}))
+    assert "constant" in constant.metrics.texts("warning")[0]
+
+
 def test_non_finite_updates_stop_the_run_only_when_several_come_in_a_row(tmp_path):
     run = FakeRun(tmp_path)
     with pytest.raises(QgreError, match="non-finite"):

@@ -82,13 +82,13 @@ class FailingReward:
 
 
 class ConstantReward:
-    """Warns once."""
+    """Warns once. A reward that has risen to full marks is no fault, and is told as a milestone."""
 
     def __init__(self, enough: int) -> None:
         self._enough = enough
         self._verdicts: set[Hashable] = set()
-        self._streak = 0
-        self._warned = False
+        self._streak = self._graded = 0
+        self._warned = self._solved = False
 
     def check(self, report: StepReport) -> list[Notice]:
         grades = [credit.scored.grade for credit in report.credit if credit.scored.grade.error is None]
@@ -97,8 +97,12 @@ class ConstantReward:
         verdicts: set[Hashable] = {(grade.reward, frozenset(grade.scores.items())) for grade in grades}
         self._streak = len(grades) + (self._streak if verdicts == self._verdicts else 0)
         self._verdicts = verdicts
+        self._graded += len(grades)
         if len(verdicts) > 1 or self._streak < self._enough:
             return []
+        if self._graded > self._streak and set(grades[0].scores.values()) == {1}:
+            told, self._solved = self._solved, True
+            return [] if told else [Notice(f"The last {self._streak} completions all got full marks.", "milestone")]
         self._warned = True
         text = (
             f"The reward is constant: the last {self._streak} completions all got the same scores "

@@ -10,7 +10,7 @@ class NamedQuery(NamedTuple):
 
 def _in_bins(count: int) -> str:
     """Each run's steps in at most `count` equal stretches: `(step - 1) // width` numbers them."""
-    return f"widths AS (SELECT run, ceil(max(step) / {count})::INTEGER AS width FROM rollouts GROUP BY run)"
+    return f"widths AS (SELECT run, ceil(max(step) / {count})::INTEGER AS width FROM steps GROUP BY run)"
 
 
 NAMED = {
@@ -44,19 +44,17 @@ NAMED = {
     "regressions": NamedQuery(
         "The 20 prompts of each run whose reward fell most between the first and second half of their visits",
         """
-        WITH visits AS (
-            SELECT run, prompt_id, step, avg(reward) AS reward, max(rollout_id) AS rollout_id
-            FROM rollouts WHERE error IS NULL AND NOT hinted GROUP BY ALL
-        ), halves AS (
-            SELECT *, ntile(2) OVER (PARTITION BY run, prompt_id ORDER BY step) AS half FROM visits
+        WITH unhelped AS NOT MATERIALIZED (FROM rollouts WHERE error IS NULL AND NOT hinted), middles AS (
+            SELECT run, prompt_id, quantile_disc(step, 0.5) AS middle FROM unhelped GROUP BY ALL
         ), fallen AS (
-            SELECT run, prompt_id, count(*) AS visits, max(rollout_id) AS rollout_id,
-                   avg(reward) FILTER (half = 1) AS earlier, avg(reward) FILTER (half = 2) AS later
-            FROM halves GROUP BY run, prompt_id HAVING later < earlier - 1e-9
-            QUALIFY row_number() OVER (PARTITION BY run ORDER BY later - earlier, visits DESC, prompt_id) <= 20
+            SELECT run, prompt_id, avg(CASE WHEN step <= middle THEN reward END) AS earlier,
+                   avg(CASE WHEN step > middle THEN reward END) AS later
+            FROM unhelped JOIN middles USING (run, prompt_id) GROUP BY run, prompt_id HAVING later < earlier - 1e-9
+            QUALIFY row_number() OVER (PARTITION BY run ORDER BY later - earlier, count(*) DESC, prompt_id) <= 20
         )
-        SELECT run, fallen.prompt_id, visits, earlier, later, later - earlier AS change, prompt
-        FROM rollouts JOIN fallen USING (run, rollout_id) ORDER BY run, change, visits DESC, fallen.prompt_id
+        SELECT run, prompt_id, count(DISTINCT step) AS visits, earlier, later, later - earlier AS change,
+               arg_max(prompt, rollout_id) AS prompt
+        FROM unhelped JOIN fallen USING (run, prompt_id) GROUP BY ALL ORDER BY run, change, visits DESC, prompt_id
         """,
     ),
     "truncation": NamedQuery(
@@ -82,22 +80,23 @@ NAMED = {
         "Runs against each other: each score over the first and the last tenth of the steps that all have reached",
         """
         WITH shared AS (
-            SELECT min(last) AS steps, ceil(min(last) / 10) AS tenth
-            FROM (SELECT max(step) AS last FROM rollouts GROUP BY run)
-        ), measured AS (
+            SELECT min(last) AS steps, ceil(min(last) / 10)::INTEGER AS tenth
+            FROM (SELECT max(step) AS last FROM steps GROUP BY run)
+        ), measured AS NOT MATERIALIZED (
             SELECT run, step, 'reward' AS measure, reward AS score FROM rollouts WHERE NOT hinted
             UNION ALL
             SELECT run, step, quality, score
             FROM scores ANTI JOIN (SELECT run, rollout_id FROM rollouts WHERE hinted) USING (run, rollout_id)
             WHERE quality <> 'reward'
-        ), by_step AS (
-            SELECT measure, run, step, sum(score) AS total, count(score) AS n FROM measured GROUP BY ALL
+        ), starts AS (
+            SELECT measure, run, avg(score) AS at_start FROM measured
+            WHERE step <= (SELECT tenth FROM shared) GROUP BY ALL
+        ), ends AS (
+            SELECT measure, run, avg(score) AS at_end FROM measured
+            WHERE step > (SELECT steps - tenth FROM shared) AND step <= (SELECT steps FROM shared) GROUP BY ALL
         )
-        SELECT measure, run, steps,
-               sum(total) FILTER (step <= tenth) / sum(n) FILTER (step <= tenth) AS at_start,
-               sum(total) FILTER (step > steps - tenth) / sum(n) FILTER (step > steps - tenth) AS at_end,
-               at_end - max(at_end) OVER (PARTITION BY measure) AS behind_best
-        FROM by_step, shared WHERE step <= steps GROUP BY measure, run, steps
+        SELECT measure, run, steps, at_start, at_end, at_end - max(at_end) OVER (PARTITION BY measure) AS behind_best
+        FROM starts FULL JOIN ends USING (measure, run), shared
         ORDER BY measure <> 'reward', measure, at_end DESC, run
         """,
     ),

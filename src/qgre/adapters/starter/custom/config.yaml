@@ -20,11 +20,11 @@ generation:
   max_tokens: 32
 
 training:
-  total_steps: 60
+  total_steps: 15
   lr: 3e-4
   warmup_steps: 2
   lr_scheduler: constant
-  save_freq: 10
+  save_freq: 5
 
 logging:
   output_dir: output
