@@ -28,3 +28,6 @@ test-long: setup
 
 test-gpu: setup
 	$(BIN)/pytest -q -m gpu
+
+test-vllm:
+	scripts/test_vllm.sh

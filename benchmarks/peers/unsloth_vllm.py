@@ -1,8 +1,5 @@
 """Times Unsloth's GRPO with fast inference: python benchmarks/peers/unsloth_vllm.py --model DIR"""
 
-import json
-from pathlib import Path
-
 import harness
 
 
@@ -16,7 +13,7 @@ def main() -> None:
 
     harness.fix_kv_cache()
     model, tokenizer = FastLanguageModel.from_pretrained(
-        model_name=_with_padding_token(Path(options.model), Path(options.scratch.name) / "model"),
+        model_name=options.model,
         max_seq_length=harness.WINDOW,
         dtype=torch.bfloat16,
         load_in_4bit=options.workload == "short-nf4",
@@ -35,18 +32,6 @@ def main() -> None:
         processing_class=tokenizer,
     )
     harness.measure(trainer, options, ["bitsandbytes", "vllm", "unsloth"])
-
-
-def _with_padding_token(model: Path, links: Path) -> str:
-    """Where padding is the end token, Unsloth would add a token, and so stop sharing the embeddings with vLLM."""
-    links.mkdir()
-    for file in model.resolve().iterdir():
-        if file.name != "tokenizer_config.json":
-            (links / file.name).symlink_to(file)
-    settings = json.loads((model / "tokenizer_config.json").read_text())
-    settings["pad_token"] = f"t{int(settings['eos_token'][1:]) - 1}"
-    (links / "tokenizer_config.json").write_text(json.dumps(settings))
-    return str(links)
 
 
 if __name__ == "__main__":

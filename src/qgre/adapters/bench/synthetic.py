@@ -32,10 +32,9 @@ def random_model(shape: dict[str, Any]) -> Path:
             transformers.AutoModelForCausalLM.from_config(architecture, dtype=torch.bfloat16).save_pretrained(draft)
         words = Tokenizer(models.WordLevel({f"t{token}": token for token in range(shape["vocab_size"])}, "t0"))
         words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        end = f"t{shape['eos_token_id']}"
-        transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=end, pad_token=end).save_pretrained(
-            draft
-        )
+        end, pad = (f"t{shape['eos_token_id'] - offset}" for offset in (0, 1))
+        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=end, pad_token=pad)
+        tokenizer.save_pretrained(draft)
         draft.rename(folder)
     return folder
 
