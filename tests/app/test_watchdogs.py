@@ -5,7 +5,7 @@ import pytest
 from qgre.domain.errors import QgreError
 from qgre.domain.records import Grade
 from qgre.domain.reports import UpdateReport
-from tests.support.fakes import FakeModel, FakeRun, read_marks
+from tests.support.fakes import FakeModel, FakeRun, prompts, read_marks
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "mine.py", line 3, in reward\nValueError: no answer'
 
@@ -82,6 +82,17 @@ def test_rising_to_full_marks_is_a_milestone_but_starting_there_is_suspect(tmp_p
     assert rising.metrics.texts("warning") == []
     constant.train(judge=lambda answer: Grade(1.0, {"q": 1.0}))
     assert "constant" in constant.metrics.texts("warning")[0]
+
+
+@pytest.mark.parametrize(("steps", "warnings"), [(16, 0), (17, 1)])
+def test_a_reward_that_has_varied_is_called_constant_only_after_a_long_streak(tmp_path, steps, warnings):
+    def judge(answer):
+        score = 0.0 if answer.done_steps else int(answer.prompt.id[-1]) / 10
+        return Grade(score, {"q": score})
+
+    run = FakeRun(tmp_path, prompts(4))
+    run.train(judge=judge, training={"total_steps": steps})
+    assert len(run.metrics.texts("warning")) == warnings
 
 
 def test_non_finite_updates_stop_the_run_only_when_several_come_in_a_row(tmp_path):

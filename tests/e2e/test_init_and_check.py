@@ -54,6 +54,15 @@ def test_a_new_project_passes_check_which_writes_nothing(task, weightless):
     assert [path.name for path in Path().iterdir()] == ["project"]
 
 
+def test_a_mistyped_command_gets_the_nearest():
+    assert "Did you mean eval?" in qgre("evaluate", "output").stderr
+
+
+def test_check_warns_of_a_template_option_that_is_never_read(weightless):
+    qgre("init", "project")
+    assert "never reads 'enable_thinkin'" in check(weightless, "data.chat_template_kwargs.enable_thinkin=false").stdout
+
+
 def test_init_never_overwrites_and_then_writes_nothing():
     Path("reward.py").write_text("mine")
     result = qgre("init", ".")

@@ -183,7 +183,7 @@ def _located(place: _Place, root: Path, run_id: str) -> Path:
 def _not_a_run(run: str | Path, root: Path) -> str:
     if not root.exists():
         return f"The run folder {run} does not exist. Give the logging.output_dir of a run."
-    nearby = [root.parent / _INDEX, *sorted(root.glob(f"*/{_INDEX}"))]
+    nearby = [*(parent / _INDEX for parent in root.parents[:2]), *sorted(root.glob(f"*/{_INDEX}"))]
     runs = [str(index.parent) for index in nearby if index.is_file()][:3]
     mend = f"Did you mean {' or '.join(runs)}?" if runs else "Give the logging.output_dir of a run."
     return f"{run} is not a run folder: it holds no {_INDEX}. {mend}"

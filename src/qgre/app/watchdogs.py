@@ -84,6 +84,9 @@ class FailingReward:
 class ConstantReward:
     """Warns once. A reward that has risen to full marks is no fault, and is told as a milestone."""
 
+    _ENOUGH_IF_IT_VARIED = 64
+    """A model that is right one time in ten is wrong eight times running in two batches out of five."""
+
     def __init__(self, enough: int) -> None:
         self._enough = enough
         self._verdicts: set[Hashable] = set()
@@ -100,9 +103,12 @@ class ConstantReward:
         self._graded += len(grades)
         if len(verdicts) > 1 or self._streak < self._enough:
             return []
-        if self._graded > self._streak and set(grades[0].scores.values()) == {1}:
+        varied = self._graded > self._streak
+        if varied and set(grades[0].scores.values()) == {1}:
             told, self._solved = self._solved, True
             return [] if told else [Notice(f"The last {self._streak} completions all got full marks.", "milestone")]
+        if varied and self._streak < self._ENOUGH_IF_IT_VARIED:
+            return []
         self._warned = True
         text = (
             f"The reward is constant: the last {self._streak} completions all got the same scores "

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 from difflib import get_close_matches
 
 import click
@@ -18,12 +19,12 @@ _LISTING = "\n".join(f"  {name:<12} {query.about}" for name, query in NAMED.item
 def command(arguments: tuple[str, ...], form: str) -> None:
     """Ask SQL of the logs of one run or several, also while they train.
 
-    RUN is a run's output folder. SQL is DuckDB's, or the name of a ready-made query; without it, those are listed.
+    RUN is a run's folder. SQL is DuckDB's, or a ready-made query's or a view's name; without it, those are listed.
     """
     from qgre.adapters.duckdb.database import VIEWS, Result, open_runs
     from qgre.adapters.duckdb.formats import write_csv, write_json, write_table
 
-    runs, sql = _split(arguments)
+    runs, sql = _split(arguments, VIEWS)
     write = {"table": write_table, "json": write_json, "csv": write_csv}[form]
     with open_runs(runs) as database:
         if sql is not None:
@@ -34,7 +35,7 @@ def command(arguments: tuple[str, ...], form: str) -> None:
             click.echo(f"Name a ready-made query:\n{_LISTING}\n\nOr give SQL over these views:\n  {', '.join(VIEWS)}")
 
 
-def _split(arguments: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
+def _split(arguments: tuple[str, ...], views: Collection[str]) -> tuple[tuple[str, ...], str | None]:
     *runs, last = arguments
     if any("\ud800" <= character <= "\udfff" for character in last):
         raise UserError("The last argument is not valid UTF-8. Check the encoding of the terminal or script.")
@@ -46,6 +47,10 @@ def _split(arguments: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
         raise UserError('Name the run folder first, as in: qgre query output "SELECT * FROM steps"')
     if not runs:
         return arguments, None
+    if any(run.upper() in ("SELECT", "FROM") and not os.path.isdir(run) for run in runs):  # noqa: PTH112
+        raise UserError('Put the SQL in quotes, as in: qgre query output "SELECT * FROM steps"')
+    if last in views:
+        return tuple(runs), f"FROM {last}"
     if last in NAMED or is_sql:
         return tuple(runs), NAMED[last].sql if last in NAMED else last
     near = "".join(f" Did you mean {name}?" for name in get_close_matches(last, NAMED, n=1))

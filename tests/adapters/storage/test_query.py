@@ -121,6 +121,14 @@ def test_an_empty_run_answers_everything_with_no_rows(tmp_path):
     assert not any(query(tmp_path, sql) for sql in [*NAMED, *(f"FROM {view}" for view in VIEWS)])
 
 
+def test_a_views_name_shows_the_view(run):
+    assert rows(run, "steps") == rows(run, "SELECT * FROM steps") != []
+
+
+def test_sql_without_quotes_is_recognised(run):
+    assert "Put the SQL in quotes" in qgre("query", run, "select", "step", "from", "steps").stderr
+
+
 def test_without_sql_the_names_and_views_are_listed(run):
     listing = qgre("query", run).stdout
     assert all(name in listing for name in [*NAMED, *VIEWS])

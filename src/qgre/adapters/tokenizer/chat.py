@@ -1,5 +1,6 @@
 """Conversations as the text that a model reads."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ class TemplateFormat:
         self.notices = [
             Notice(f"data.chat_template_kwargs: the model's chat template never reads {key!r}.", "warning")
             for key in options
-            if key != "chat_template" and key not in template
+            if key != "chat_template" and not re.search(rf"\b{re.escape(key)}\b", template)
         ]
         if not self._has_system:
             self.notices.append(Notice("The chat template has no system role: system text opens the user's turn."))

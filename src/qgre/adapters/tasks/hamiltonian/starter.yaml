@@ -42,4 +42,4 @@ tutorial:
       prerequisites: [gravity_spring, damped_spring]
 
 logging:
-  output_dir: output/hamiltonian
+  output_dir: output

@@ -33,4 +33,4 @@ training:
   save_freq: 10
 
 logging:
-  output_dir: output/hypergraph
+  output_dir: output

@@ -26,4 +26,4 @@ training:
   save_freq: 10
 
 logging:
-  output_dir: output/math
+  output_dir: output
