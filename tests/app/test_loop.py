@@ -185,6 +185,13 @@ def test_a_quality_reported_before_a_resume_is_still_required_after_it(tmp_path)
     assert [step for step, _ in failed(run)] == [2] * 4
 
 
+def test_a_quality_taken_out_of_the_reward_is_not_required_after_a_resume(tmp_path):
+    run = FakeRun(tmp_path, prompts(4))
+    run.train(training={"total_steps": 1})
+    run.train(judge=forgetful(lambda answer: True), training={"total_steps": 3})
+    assert len(run.log.steps) == 3 and failed(run) == []
+
+
 def test_each_tier_may_have_qualities_of_its_own(tmp_path):
     run = FakeRun(tmp_path, prompts(2, "spring", "fall"))
     run.train(judge=forgetful(lambda answer: "fall" in answer.prompt.id), data={"difficulty_column": "system"})

@@ -51,6 +51,7 @@ class Evaluator:
         self._seeds = seeds
         self._batch_size = batch_size
         self._samples = samples
+        self.size = len(placed)
         exam = sorted((draw.prompt.id, draw.placement.skill or "", draw.placement.tier or "") for draw in placed)
         self._exam = blake2b(msgspec.json.encode([exam, sampling, samples]), digest_size=16).hexdigest()
         self.state = EvaluatorState()

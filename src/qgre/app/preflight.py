@@ -15,4 +15,8 @@ def preflight(container: Container, *, reward: bool = True) -> list[Notice]:
     for prompt in container.heldout():
         curriculum.roster.locate(prompt)
     notices = [*container.tokenizer().notices, *container.dataset().notices, *curriculum.notices()]
-    return notices + (probe_reward(grader, curriculum.roster, container.requested()) if grader else [])
+    if grader is None:
+        return notices
+    trial = probe_reward(grader, curriculum.roster, container.requested())
+    curriculum.qualities.trial = trial.qualities
+    return notices + trial.notices

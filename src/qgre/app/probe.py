@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
-from typing import cast
+from typing import NamedTuple, cast
 
 from qgre.app.config import Config
 from qgre.app.watchdogs import last_line
@@ -25,9 +25,14 @@ _NO_COLUMN = re.compile(
 )
 
 
-def probe_reward(reward: Reward, roster: Roster, config: Config) -> list[Notice]:
-    """Raises UserError if the reward fails whatever the text, or never reports a quality that the config names."""
-    wanted = _named_qualities(config)
+class Trial(NamedTuple):
+    qualities: tuple[str, ...]
+    notices: list[Notice]
+
+
+def probe_reward(reward: Reward, roster: Roster, config: Config, *, training: bool = True) -> Trial:
+    """Raises UserError if the reward fails whatever the text, or never reports a quality that training needs."""
+    wanted = _named_qualities(config) if training else {}
     prompts = _spread(roster)
     steps = config.training.total_steps
     grades: list[Grade] = []
@@ -37,10 +42,10 @@ def probe_reward(reward: Reward, roster: Roster, config: Config) -> list[Notice]
         grades += reward.grade([Answer(prompt, text, (0,) * len(text.split()), 0, steps) for prompt, text in round_])
         reported.update(name for grade in grades for name in (*grade.scores, *grade.abstained))
         if reported and wanted.keys() <= reported:
-            return []
+            return Trial(tuple(sorted(reported)), [])
     if reported:
         raise UserError(_never_reported(wanted, sorted(reported)))
-    return [_judge_failure([grade.error or "" for grade in grades], reward, prompts[0])]
+    return Trial((), [_judge_failure([grade.error or "" for grade in grades], reward, prompts[0])])
 
 
 def _rounds(prompts: Sequence[Prompt], roster: Roster) -> Iterator[list[tuple[Prompt, str]]]:

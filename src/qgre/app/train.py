@@ -51,6 +51,7 @@ class Run:
         self._log.rewind(_BEFORE_ANYTHING)
         self._metrics.publish(RunStarted(0, self._plan.total_steps))
         if self._evaluator:
+            self._announce([Notice(f"Evaluating the untrained model on {self._evaluator.size} held-out prompts.")])
             evaluation = self._evaluator.evaluate_untrained()
             self._tell(evaluation, failures(evaluation))
 

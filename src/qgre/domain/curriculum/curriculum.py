@@ -35,13 +35,13 @@ class Curriculum:
         self._tiers = Tiers(tiers, self.roster.tiers)
         self._phases = Phases(phases)
         self._stagnation = Stagnation(stagnation)
-        self._qualities = ReportedQualities()
+        self.qualities = ReportedQualities()
         self.parts: dict[str, Stateful] = {
             "skills": self._tree,
             "tiers": self._tiers,
             "phases": self._phases,
             "stagnation": self._stagnation,
-            "qualities": self._qualities,
+            "qualities": self.qualities,
         }
 
     @property
@@ -64,7 +64,7 @@ class Curriculum:
 
     def vet(self, scored: Sequence[Scored]) -> list[Scored]:
         """The same rollouts, with an error in place of each grade that lacks a quality."""
-        reported = self._qualities.learn(scored)
+        reported = self.qualities.learn(scored)
         vetted = []
         for item in scored:
             placement = item.rollout.draw.placement

@@ -11,6 +11,8 @@ from qgre.domain.records import BARE, Grade, Scored
 class QualitiesState(Struct, frozen=True):
     reported: tuple[tuple[str | None, str | None, tuple[str, ...]], ...] = ()
     """Skill, tier, and every quality that the reward has reported there."""
+    trial: tuple[str, ...] = ()
+    """What it reported on start-up's made-up completions."""
 
 
 class ReportedQualities:
@@ -18,16 +20,23 @@ class ReportedQualities:
 
     def __init__(self) -> None:
         self.state = QualitiesState()
+        self.trial: tuple[str, ...] = ()
+        """This start-up's. A quality that has left it was taken out of the reward, and is forgotten."""
 
     def learn(self, scored: Sequence[Scored]) -> dict[Cell, tuple[str, ...]]:
         """All that has been reported so far, this batch included, so that the order of a batch does not matter."""
-        known = {Cell(skill, tier): dict.fromkeys(names) for skill, tier, names in self.state.reported}
+        trial = self.trial or self.state.trial
+        dropped = set(self.state.trial) - set(trial)
+        known = {
+            Cell(skill, tier): dict.fromkeys(name for name in names if name not in dropped)
+            for skill, tier, names in self.state.reported
+        }
         for item in scored:
             placement = item.rollout.draw.placement
             names = known.setdefault(Cell(placement.skill, placement.tier), {})
             names.update(dict.fromkeys(name for name in item.grade.scores if name != BARE))
         reported = {cell: tuple(names) for cell, names in known.items()}
-        self.state = QualitiesState(tuple((cell.skill, cell.tier, names) for cell, names in reported.items()))
+        self.state = QualitiesState(tuple((cell.skill, cell.tier, names) for cell, names in reported.items()), trial)
         return reported
 
 

@@ -9,6 +9,7 @@ model:
 data:
   train_files: [task:hamiltonian/train]
   eval_files: [task:hamiltonian/heldout]
+  eval_limit: 64 # keeps evaluation short on a CPU
   system_prompt_column: system_prompt
   train_batch_size: 8
 

@@ -9,6 +9,7 @@ model:
 data:
   train_files: [task:hypergraph/train]
   eval_files: [task:hypergraph/heldout]
+  eval_limit: 32 # keeps evaluation short on a CPU
   system_prompt_column: system_prompt
   train_batch_size: 8
   difficulty_column: difficulty
