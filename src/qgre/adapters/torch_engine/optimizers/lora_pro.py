@@ -29,7 +29,7 @@ class Adjuster:
         # Raising the small eigenvalues, rather than adding to all, leaves a well-conditioned pair exact.
         m, k = torch.maximum(values, CONDITION * values[..., -1:]).clamp_min(max(floor, 1e-12))
         m = torch.maximum(m, YOUNG_B * k.mean(dim=-1, keepdim=True))
-        self._u, self._v = vectors
+        (self._u, self._v), self._m, self._k = vectors, m, k
         self._m_inverse = (self._u / m[:, None, :]) @ self._u.mT
         self._k_inverse = (self._v / k[:, None, :]) @ self._v.mT
         self._eigenvalue_sums = m[:, :, None] + k[:, None, :]
@@ -43,22 +43,35 @@ class Adjuster:
         x = -u @ (u.mT @ (toward_a @ a.mT) @ v / self._eigenvalue_sums) @ v.mT
         return toward_a + x @ a, toward_b - b @ x
 
+    def whiten(self, like_a: Tensor, like_b: Tensor) -> tuple[Tensor, Tensor]:
+        """Half of the adjustment: of gradients, it gives the full gradient in orthonormal bases of B and of A."""
+        u, v = self._u, self._v
+        return (u * self._m.rsqrt()[:, None, :]) @ u.mT @ like_a, like_b @ ((v * self._k.rsqrt()[:, None, :]) @ v.mT)
+
 
 class LowMemoryLoraPro:
-    """Adam on the adjusted gradients, so its moments are the size of the adapter."""
+    """Adam between the two halves of M⁻¹ and K⁻¹, so its moments are the size of the adapter.
+
+    After the whole adjustment, Adam would undo it: it gives every entry the same size, whatever that does to W.
+    """
 
     def __init__(self, model: LoraModel, config: LoraProConfig, make_moments: Callable[[int], Moments]) -> None:
-        self._group, self._config = model.lora_group, config
+        self._model, self._config = model, config
         self._families = list(_families(model))
-        self.moments = {"adjusted": make_moments(len(self._group.values))}
+        self.moments = {"whitened": make_moments(len(model.lora_group.values))}
 
     def step(self, lr: float) -> None:
-        for a, b, grad_a, grad_b, scale in self._families:
-            adjusted_a, adjusted_b = Adjuster(a, b, scale, self._config.grad_floor).adjust(grad_a, grad_b)
-            grad_a.copy_(adjusted_a)
-            grad_b.copy_(adjusted_b)
-        # Adam would cancel a factor on the gradients, so grad_scale multiplies the step.
-        self.moments["adjusted"].step(self._group.values, self._group.grads, lr * self._config.grad_scale)
+        adjusters = [Adjuster(a, b, scale, self._config.grad_floor) for a, b, *_, scale in self._families]
+        for adjuster, (_, _, *grads, _) in zip(adjusters, self._families, strict=True):
+            for grad, whitened in zip(grads, adjuster.whiten(*grads), strict=True):
+                grad.copy_(whitened)
+        group = self._model.lora_group
+        descent = torch.zeros_like(group.values)
+        self.moments["whitened"].step(descent, group.grads, lr * self._config.grad_scale)
+        for adjuster, pair, steps in zip(adjusters, self._families, self._model.stacks(descent), strict=True):
+            for values, adams, turned in zip(pair[:2], steps, adjuster.whiten(*steps), strict=True):
+                # Each matrix moves as far as under plain Adam, so the learning rate keeps its meaning.
+                values.addcmul_(turned, _sizes(adams) / _sizes(turned).clamp_min(1e-30))
 
 
 class FullLoraPro:
@@ -98,3 +111,7 @@ def _families(model: LoraModel) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor
 def _chunks(a: Tensor, b: Tensor) -> list[slice]:
     count = max(1, CHUNK // (a.shape[2] * b.shape[1]))
     return [slice(start, start + count) for start in range(0, len(a), count)]
+
+
+def _sizes(stack: Tensor) -> Tensor:
+    return torch.linalg.matrix_norm(stack, keepdim=True)
