@@ -56,7 +56,7 @@ def reading(what: str, key: str, path: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             raise UserError(
                 f"{key}: {path} needs to run Python code of its own. "
-                "If you trust it, set model.trust_remote_code: true."
+                "If you trust it, add --set model.trust_remote_code=true."
             ) from error
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         mend = (

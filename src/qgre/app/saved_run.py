@@ -61,7 +61,8 @@ def export_run(run: Path, out: Path, *, merged: bool = False, overrides: Sequenc
 @contextmanager
 def _opened(run: Path, overrides: Sequence[str]) -> Iterator[Container]:
     folder = find_run(run)
-    config, _ = load_config(folder.config_path, overrides)
+    # A folder may come from anyone, so the trust that it records is not this user's.
+    config, _ = load_config(folder.config_path, ["model.trust_remote_code=false", *overrides])
     with open_container(config) as container:
         container.folder.override(folder)  # the folder may have moved since the config named it
         yield container
