@@ -16,7 +16,8 @@ class HintTransfer(Struct, frozen=True):
     def __call__(self, batch: Batch) -> None:
         for sheet in batch.sheets:
             if any(sheet.marks.get(quality, self.threshold - 1) >= self.threshold for quality in sheet.draw.hints):
-                sheet.transfer = self._right_tokens(sheet)
+                tokens = self._right_tokens(sheet)
+                sheet.transfer = tokens if any(tokens) else None
 
     def _right_tokens(self, sheet: Sheet) -> tuple[float, ...]:
         """A token is right when all its owners are; one without owners, when every quality is."""
