@@ -27,6 +27,7 @@ generation:
   lora_dropout_anneal_steps: 2000
 
 algorithm:
+  spo: {baseline: prompt}
   step_qualities:
     1: [q_kinetic, q_potential]
     2: [q_hamiltonian]
