@@ -1,11 +1,6 @@
-"""The `short` workload for a TRL GRPOTrainer, and the clock around its steps.
-
-Cold starts take minutes, so several peers can start side by side with one --sync-dir. Each creates <name>.ready there
-when it is warm, and is timed only once <name>.go exists.
-"""
+"""The `short` workload for a TRL GRPOTrainer, and the clock around its steps."""
 
 import argparse
-import fcntl
 import json
 import os
 import random
@@ -14,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
+from itertools import pairwise
 from typing import Any
 
 PROMPTS, SAMPLES, PROMPT_TOKENS, NEW_TOKENS = 4, 4, 256, 256
@@ -46,12 +41,10 @@ def start(peer: str, description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", required=True, help="the folder of the random model that `qgre bench` writes")
     parser.add_argument("--workload", choices=["short", "short-nf4"], default="short")
-    parser.add_argument("--warmup", type=int, default=2)
+    parser.add_argument("--warmup", type=int, default=3)
     parser.add_argument("--steps", type=int, default=6)
-    parser.add_argument("--sync-dir", type=Path)
-    parser.add_argument("--name", help=f"of the files in --sync-dir; {peer}-<workload> if unset")
     options = parser.parse_args()
-    options.peer, options.name = peer, options.name or f"{peer}-{options.workload}"
+    options.peer = peer
     options.scratch = tempfile.TemporaryDirectory(prefix="qgre-peer-")
     for name, value in (_ENVIRONMENT | {"UNSLOTH_COMPILE_LOCATION": f"{options.scratch.name}/compiled"}).items():
         os.environ.setdefault(name, value)
@@ -59,7 +52,7 @@ def start(peer: str, description: str | None) -> argparse.Namespace:
 
 
 def fix_kv_cache() -> None:
-    """Neither peer passes this option on, and vLLM's own measurement fails when a neighbour allocates meanwhile."""
+    """Neither peer passes this option on. Without it, their memory would follow the card's size and not the work."""
     from vllm import LLM
 
     initialise = LLM.__init__
@@ -73,7 +66,7 @@ def grpo_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The fastest that leave the work as it is: one micro-batch, and no pass for KL or importance sampling."""
     return {
         "output_dir": options.scratch.name,
-        "max_steps": options.warmup + 1 + options.steps,
+        "max_steps": options.warmup + options.steps,
         "per_device_train_batch_size": PROMPTS * SAMPLES,
         "gradient_accumulation_steps": 1,
         "num_generations": SAMPLES,
@@ -101,7 +94,7 @@ def random_prompts(tokenizer: Any, options: argparse.Namespace) -> Any:
     rng = random.Random(0)
     # Below a tenth of the end token's id no word begins like it, so none is split around it.
     words = [f"t{token}" for token in range(tokenizer.eos_token_id // 10)]
-    count = PROMPTS * (options.warmup + 1 + options.steps)
+    count = PROMPTS * (options.warmup + options.steps)
     texts = [" ".join(rng.choices(words, k=PROMPT_TOKENS)) for _ in range(count)]
     _require("prompts", tokenizer(texts)["input_ids"], count, PROMPT_TOKENS)
     return Dataset.from_dict({"prompt": texts})
@@ -117,14 +110,31 @@ def _require(what: str, rows: Sequence[Sequence[int]], count: int, tokens: int) 
         raise SystemExit(f"Expected {count} {what} of {tokens} tokens, but got lengths {[len(row) for row in rows]}.")
 
 
-def measure(trainer: Any, options: argparse.Namespace, packages: Sequence[str], alone: bool = False) -> None:
-    """Train, and print one JSON line. A peer that is `alone` needs too much memory to warm up beside another."""
+def step_seconds(trainer: Any, warmup: int) -> list[float]:
+    """Train. A step lasts from the end of the one before, and peak memory counts from the end of the warm-up."""
+    import torch
+    from transformers import TrainerCallback
+
+    ends: list[float] = []
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+                if len(ends) < warmup:
+                    torch.cuda.reset_peak_memory_stats()
+            ends.append(time.perf_counter())
+
+    trainer.add_callback(Clock())
+    trainer.train()
+    return [end - start for start, end in pairwise(ends[warmup - 1 :])]
+
+
+def measure(trainer: Any, options: argparse.Namespace, packages: Sequence[str]) -> None:
+    """Train, and print one JSON line."""
     import torch
 
-    clock = _Clock(torch, options, alone)
-    trainer.add_callback(step_callback(clock.begin, clock.end))
-    trainer.train()
-    seconds, cuda = clock.seconds[-options.steps :], torch.cuda.is_available()
+    seconds, cuda = step_seconds(trainer, options.warmup), torch.cuda.is_available()
     result = {
         "peer": options.peer,
         "workload": options.workload,
@@ -135,51 +145,3 @@ def measure(trainer: Any, options: argparse.Namespace, packages: Sequence[str], 
         "versions": {name: import_module(name).__version__ for name in (*_ALWAYS_USED, *packages)},
     }
     print(json.dumps(result), flush=True)
-    if options.sync_dir:
-        (options.sync_dir / f"{options.name}.json").write_text(json.dumps(result) + "\n")
-
-
-def step_callback(begin: Any, end: Any) -> Any:
-    """Each function is given the number of steps done."""
-    from transformers import TrainerCallback
-
-    class Steps(TrainerCallback):
-        def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            begin(state.global_step)
-
-        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            end(state.global_step)
-
-    return Steps()
-
-
-class _Clock:
-    """A step lasts from the end of the one before. The first after the wait refills the allocator, and is dropped."""
-
-    def __init__(self, torch: Any, options: argparse.Namespace, alone: bool) -> None:
-        self._cuda = torch.cuda if torch.cuda.is_available() else None
-        self._options, self._mode = options, fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-        folder = options.sync_dir or Path(options.scratch.name)
-        folder.mkdir(parents=True, exist_ok=True)
-        self._turn = (folder / "warmup.lock").open("w")
-        self._last = time.perf_counter()
-        self.seconds: list[float] = []
-
-    def begin(self, done: int) -> None:
-        if done < self._options.warmup:
-            fcntl.flock(self._turn, self._mode)
-
-    def end(self, done: int) -> None:
-        if self._cuda:
-            self._cuda.synchronize()
-        self.seconds.append(time.perf_counter() - self._last)
-        if done <= self._options.warmup:
-            if self._cuda:
-                self._cuda.empty_cache()
-                self._cuda.reset_peak_memory_stats()
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
-        if done == self._options.warmup and self._options.sync_dir:
-            (self._options.sync_dir / f"{self._options.name}.ready").touch()
-            while not (self._options.sync_dir / f"{self._options.name}.go").exists():
-                time.sleep(0.1)
-        self._last = time.perf_counter()

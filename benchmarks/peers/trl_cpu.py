@@ -8,10 +8,8 @@ import argparse
 import json
 import os
 import statistics
-import time
 from importlib.metadata import version
 from importlib.resources import files
-from itertools import pairwise
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -30,12 +28,9 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     demo = files("qgre.adapters.tasks.hamiltonian") / "demo.yaml"
     config, _ = load_config(str(demo), [f"model.path={options.model}"] if options.model else [])
-    ends, lengths = [], []
+    lengths: list[int] = []
     with open_container(config) as container, TemporaryDirectory() as scratch:
-        trainer = _trainer(container, scratch, options.steps + 1, lengths)
-        trainer.add_callback(harness.step_callback(lambda done: None, lambda done: ends.append(time.perf_counter())))
-        trainer.train()
-    seconds = [end - start for start, end in pairwise(ends)]
+        seconds = harness.step_seconds(_trainer(container, scratch, options.steps + 1, lengths), warmup=1)
     result = {
         "peer": "trl",
         "workload": "hamiltonian",

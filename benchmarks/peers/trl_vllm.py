@@ -41,7 +41,7 @@ def main() -> None:
         processing_class=tokenizer,
         peft_config=LoraConfig(task_type="CAUSAL_LM", **harness.LORA),
     )
-    harness.measure(trainer, options, ["bitsandbytes", "vllm"], alone=True)
+    harness.measure(trainer, options, ["bitsandbytes", "vllm"])
 
 
 if __name__ == "__main__":

@@ -76,13 +76,16 @@ def _architecture(family):
 
 @torch.no_grad()
 def _randomise(model, seed):
-    """Norms and biases move off 1 and 0 too, so that code which forgets one of them fails."""
+    """Norms and biases move off 1 and 0 too, so that code which forgets one of them fails.
+
+    Every value is exact in bf16, so a 16-bit and a 32-bit load quantise to the same 4-bit weights.
+    """
     generator = torch.Generator().manual_seed(seed)
     embeddings = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
     for name, parameter in model.named_parameters():
         mean = 1.0 if parameter.ndim == 1 and name.endswith("weight") else 0.0
         deviation = 0.25 if any(parameter is weight for weight in embeddings) else 0.12
-        parameter.normal_(mean, deviation, generator=generator)
+        parameter.copy_(parameter.normal_(mean, deviation, generator=generator).bfloat16())
 
 
 def tiny_config(folder, model=None, **sections):

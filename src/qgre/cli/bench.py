@@ -21,11 +21,15 @@ def command(workload: str | None, steps: int | None, overrides: tuple[str, ...],
     """
     import torch
 
-    from qgre.adapters.bench.head import bench_head
-    from qgre.adapters.bench.steps import bench_steps
-
     workload = workload or ("short" if torch.cuda.is_available() else "tiny")
-    result = bench_head() if workload == "head" else bench_steps(workload, steps, overrides)
+    if workload == "head":
+        from qgre.adapters.bench.head import bench_head
+
+        result = bench_head()
+    else:
+        from qgre.adapters.bench.steps import bench_steps
+
+        result = bench_steps(workload, steps, overrides)
     if as_json:
         click.echo(json.dumps(result))
         return

@@ -132,7 +132,7 @@ def test_a_one_token_span_gives_exactly_the_gradient_of_that_tokens_logprob(step
         """A score of 0.5 has no advantage. Only a token of plain letters is sure to have characters of its own."""
         before, token = decode(answer.token_ids[:position]), decode(answer.token_ids[position : position + 1])
         if not (token.isascii() and token.strip().isalnum() and answer.text.startswith(before + token)):
-            return Grade(0.5, {"rest": 0.5})
+            return Grade(0.5, {"token": 0.5, "rest": 0.5})
         marked.add(answer.token_ids)
         return Grade(0.75, {"token": 1.0, "rest": 0.5}, {"token": ((len(before), len(before + token)),)})
 

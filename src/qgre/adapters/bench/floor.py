@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from msgspec import Struct
 
-from qgre.adapters.torch_engine.plan import ModelPlan
+if TYPE_CHECKING:
+    from qgre.adapters.torch_engine.plan import ModelPlan
 
 
 class Ceilings(Struct, frozen=True):
@@ -38,7 +39,7 @@ def measure_ceilings(device: torch.device, dtype: torch.dtype) -> Ceilings:
     return Ceilings(10 * 2 * size / timed(lambda: [target.copy_(source) for _ in range(10)], device, 3), flops)
 
 
-def step_floor(plan: ModelPlan, ceilings: Ceilings, lengths: Sequence[tuple[int, int]]) -> float:
+def step_floor(plan: "ModelPlan", ceilings: Ceilings, lengths: Sequence[tuple[int, int]]) -> float:
     """For rows of (prompt, completion) lengths, with no prefix shared.
 
     Each decoded token reads the weights and the live KV cache once. Prefill costs 2 FLOP a weight a token, and a LoRA

@@ -1,4 +1,7 @@
-"""Times whole training steps: the container's own trainer, and the write to the rollout log."""
+"""Times whole training steps: the container's own trainer, and the write to the rollout log.
+
+Nothing imports transformers before the engine is prepared, since Unsloth must come first.
+"""
 
 import gc
 import time
@@ -16,8 +19,6 @@ from qgre.adapters.bench.machine import describe
 from qgre.adapters.bench.synthetic import ragged_length, synthetic_config
 from qgre.adapters.bench.workloads import SYNTHETIC
 from qgre.adapters.tasks import DEMO
-from qgre.adapters.torch_engine.native.sampler import NativeSampler
-from qgre.adapters.torch_engine.plan import plan_model
 from qgre.app.container import Container, load_config, open_container
 from qgre.app.overrides import overrides_of
 from qgre.domain.errors import UserError
@@ -38,6 +39,7 @@ def open_workload(name: str, overrides: Sequence[str] = ()) -> Iterator[Containe
         fixed = [*overrides_of({"logging.output_dir": f"{scratch}/run"}), "training.seed=0"]
         config, _ = load_config(source, [*fixed, *overrides])
         with open_container(config) as container:
+            container.engine_factory()
             yield container
 
 
@@ -59,6 +61,8 @@ def bench_steps(name: str, steps: int | None = None, overrides: Sequence[str] = 
     """Medians over `steps` steps that follow the first, which is reported apart because it loads and compiles."""
     steps = steps or (SYNTHETIC[name].steps if name in SYNTHETIC else 10)
     with open_workload(name, overrides) as container:
+        from qgre.adapters.torch_engine.plan import plan_model
+
         container.prompts()
         plan = plan_model(container.config())
         _reset_peak(plan.device)
@@ -98,6 +102,8 @@ def _reset_peak(device: torch.device) -> None:
 
 
 def _set_lengths(name: str, sampler: object) -> None:
+    from qgre.adapters.torch_engine.native.sampler import NativeSampler
+
     if name not in SYNTHETIC or (fewest := SYNTHETIC[name].fewest_new_tokens) is None:
         return
     if not isinstance(sampler, NativeSampler):

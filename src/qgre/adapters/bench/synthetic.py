@@ -8,12 +8,7 @@ from random import Random
 from tempfile import mkdtemp
 from typing import Any
 
-import torch
-import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
-
 from qgre.adapters.bench.workloads import Synthetic
-from qgre.adapters.pretrained import quieten
 
 _PROMPTS = 512
 
@@ -23,20 +18,29 @@ def random_model(shape: dict[str, Any]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qgre" / "bench"
     folder = cache / f"qwen3-{shape['num_hidden_layers']}x{shape['hidden_size']}"
     if not folder.exists():
-        quieten()
         cache.mkdir(parents=True, exist_ok=True)
         draft = Path(mkdtemp(dir=cache))
-        architecture = transformers.AutoConfig.for_model("qwen3", tie_word_embeddings=True, **shape)
-        torch.manual_seed(0)
-        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-            transformers.AutoModelForCausalLM.from_config(architecture, dtype=torch.bfloat16).save_pretrained(draft)
-        words = Tokenizer(models.WordLevel({f"t{token}": token for token in range(shape["vocab_size"])}, "t0"))
-        words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        end, pad = (f"t{shape['eos_token_id'] - offset}" for offset in (0, 1))
-        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=end, pad_token=pad)
-        tokenizer.save_pretrained(draft)
+        _write_model(shape, draft)
         draft.rename(folder)
     return folder
+
+
+def _write_model(shape: dict[str, Any], folder: Path) -> None:
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    from qgre.adapters.pretrained import quieten
+
+    quieten()
+    architecture = transformers.AutoConfig.for_model("qwen3", tie_word_embeddings=True, **shape)
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        transformers.AutoModelForCausalLM.from_config(architecture, dtype=torch.bfloat16).save_pretrained(folder)
+    words = Tokenizer(models.WordLevel({f"t{token}": token for token in range(shape["vocab_size"])}, "t0"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    end, pad = (f"t{shape['eos_token_id'] - offset}" for offset in (0, 1))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=end, pad_token=pad).save_pretrained(folder)
 
 
 def synthetic_config(workload: Synthetic, scratch: Path) -> dict[str, Any]:

@@ -81,8 +81,8 @@ class TorchLearner:
             logprobs, measured, passes = self._batches.run(frames, work)
         self._scale_gradient(1 / scale)
         measured["grad_norm"] = torch.stack([grads.norm() for grads in self.model.flat_grads]).norm()
-        values = torch.stack(list(measured.values())).tolist()
-        return logprobs, dict(zip(measured, values, strict=True)) | {"micro_batches": passes}
+        values: list[float] = torch.stack(list(measured.values())).tolist()
+        return logprobs, dict(zip(measured, values, strict=True), micro_batches=float(passes))
 
     def _scale_gradient(self, factor: float) -> None:
         if factor != 1:

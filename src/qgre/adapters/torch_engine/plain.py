@@ -10,7 +10,6 @@ from torch import Tensor
 from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
 from qgre.domain.records import Sampling
 
-
 _FEW_ROWS = 32
 
 

@@ -1,6 +1,7 @@
 """Which models the native forward pass computes exactly."""
 
 from collections import Counter
+from typing import Any
 
 from qgre.adapters.torch_engine.model import LoraModel
 from qgre.adapters.torch_engine.native.fusing import FUSED
@@ -11,7 +12,7 @@ _FIXED_ROTARY = ("default", "linear", "llama3", "yarn")
 
 def obstacle(model: LoraModel) -> str | None:
     """Why this model needs transformers' own forward pass, if it does."""
-    base = model.peft.get_base_model()
+    base: Any = model.peft.get_base_model()
     keys = base.config.to_dict()
     if keys["model_type"] not in _FAMILIES or not type(base).__module__.startswith("transformers.models."):
         return f"{type(base).__name__} is not of the Llama or Qwen families"

@@ -1,0 +1,22 @@
+#!/bin/sh
+# Every GPU figure of docs/performance.md and docs/engines.md, one JSON line each. Nothing else may use the card.
+# It needs the `unsloth` extra, which brings vLLM and TRL, and TRL 1.20 in the folder that TRL_1_20 names:
+#     pip install --no-deps --target /tmp/trl trl==1.20.0 && TRL_1_20=/tmp/trl benchmarks/gpu.sh
+set -eu
+cd "$(dirname "$0")/.."
+: "${TRL_1_20:?name the folder that holds TRL 1.20}"
+model=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench/qwen3-28x2048
+
+bench() { python -m qgre bench --json --workload "$@"; }
+
+TRITON_CACHE_DIR=$(mktemp -d) bench short # a cold start
+for workload in short short-nf4 head long-nf4 long-nf4-lean ragged hamiltonian; do bench $workload; done
+bench short-nf4 --set model.weight_sync_strategy=direct_copy
+for prompts in 32 64 128; do bench short --steps 3 --set data.train_batch_size=$prompts; done
+for engine in vllm unsloth; do
+    bench short --set model.engine=$engine --set model.gpu_memory_utilization=0.08 --set data.max_prompt_length=320
+done
+
+for workload in short short-nf4; do python benchmarks/peers/unsloth_vllm.py --model "$model" --workload $workload; done
+PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model"
+PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_head.py
