@@ -13,6 +13,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
 from qgre.adapters import kernels
+from qgre.adapters.kernels import overlap
 from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
 from qgre.domain.records import Sampling
 
@@ -27,7 +28,7 @@ shared = {}
 
 
 def compile_instead(kernel, *arguments, grid, warmup, **keywords):
-    options = {name: keywords.pop(name) for name in ("num_warps", "num_stages") if name in keywords}
+    options = {name: keywords.pop(name) for name in ("num_warps", "num_stages", "launch_pdl") if name in keywords}
     values = dict(zip(kernel.arg_names, arguments, strict=False)) | keywords
     signature, constants, aligned = {}, {}, {}
     for index, name in enumerate(kernel.arg_names):
@@ -65,12 +66,15 @@ def launch_all(dtype):
     table = empty(16, dtype=torch.float32).detach()
     matrix = FourBit(empty(16, dtype=torch.uint8), table, table, 64, (2048, 6144))
     kernels.dequantize(matrix, dtype)
-    kernels.quantized_matmul(empty(2, 6144), matrix)
+    for weight in (matrix, empty(2048, 6144), empty(96, 6144)):
+        kernels.matmul(empty(2, 6144), weight, empty(2, weight.shape[0]))
+    kernels.top_k(empty(2, 151936, dtype=torch.float32), 64)
     logits = empty(2, 151936)
     through(*kernels.token_stats(logits.clone(), index, kernels.cutoffs(logits, Sampling(1, top_p=0.8)), 0.7))
 
 
 if __name__ == "__main__":
     JITFunction.run = compile_instead
+    overlap.overlapping = lambda device: dict.fromkeys(("OVERLAP", "launch_pdl"), int(sys.argv[1]) >= 90)
     launch_all(getattr(torch, sys.argv[2]))
     print(json.dumps(shared))

@@ -87,7 +87,25 @@ def test_four_bit_products(backend, rows):
     matrix = FourBit(packed, torch.rand(200, device=device), torch.randn(16, device=device), 64, (40, 320))
     x, dense = random(backend, rows, 320), plain.dequantize(matrix, torch.float32)
     assert relative_error(backend.ops.dequantize(matrix, backend.dtype), dense) < bound(backend)
-    assert relative_error(backend.ops.quantized_matmul(x, matrix), x.float() @ dense.T) < bound(backend)
+    assert relative_error(backend.ops.matmul(x, matrix), x.float() @ dense.T) < bound(backend)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 24, 300), (5, 1000, 40), (16, 2048, 96), (17, 64, 64)])
+def test_dense_products_alone_and_added_to_another(backend, rows, inputs, outputs):
+    x, weight, onto = random(backend, rows, inputs), random(backend, outputs, inputs), random(backend, rows, outputs)
+    expected = x.float() @ weight.float().T
+    assert relative_error(backend.ops.matmul(x, weight), expected) < bound(backend)
+    assert relative_error(backend.ops.matmul(x, weight, 30 * onto), expected + 30 * onto) < bound(backend)
+
+
+@pytest.mark.parametrize(("vocabulary", "k"), [(7, 7), (333, 1), (9001, 20), (20_000, 64)])
+def test_top_k_is_exact_with_ties_and_with_all_of_the_best_in_one_column(backend, vocabulary, k):
+    logits = random(backend, 3, vocabulary).float()
+    logits[1] = logits[1].round()
+    logits[2, 5::2048] += 10
+    values, ids = backend.ops.top_k(logits, k)
+    assert torch.equal(values, logits.topk(k).values) and torch.equal(logits.gather(1, ids), values)
+    assert all(len(set(row)) == k for row in ids.tolist())
 
 
 @pytest.mark.parametrize(

@@ -5,19 +5,22 @@ No kernel is specialised on a batch's size or length, so a new one compiles noth
 
 from qgre.adapters.kernels.attention import cached_attention
 from qgre.adapters.kernels.cutoffs import cutoffs
-from qgre.adapters.kernels.four_bit import dequantize, quantized_matmul
+from qgre.adapters.kernels.four_bit import dequantize
+from qgre.adapters.kernels.matmul import matmul
 from qgre.adapters.kernels.norm import add_norm
 from qgre.adapters.kernels.rotary import rotate
 from qgre.adapters.kernels.swiglu import swiglu
 from qgre.adapters.kernels.token_stats import token_stats
+from qgre.adapters.kernels.top_k import top_k
 
 __all__ = [
     "add_norm",
     "cached_attention",
     "cutoffs",
     "dequantize",
-    "quantized_matmul",
+    "matmul",
     "rotate",
     "swiglu",
     "token_stats",
+    "top_k",
 ]

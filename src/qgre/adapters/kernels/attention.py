@@ -1,32 +1,46 @@
 """One new token's attention over the KV cache, reading only each row's live length."""
 
 from collections.abc import Callable
-from functools import cache as memoised
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from qgre.adapters.kernels import overlap
+from qgre.adapters.kernels.overlap import LINE
+
 _MOST_SPLITS = 32
 _PROGRAMS_A_PROCESSOR = 3
 _TILE_BYTES = 16384
 _WARPS = 4
 _STAGES = 2
+_PREFETCH_BYTES = 8 * 2**20
 
 
-@triton.jit(do_not_specialize=["capacity"])
+@triton.jit(do_not_specialize=["capacity", "ahead"])
 def _attend(
-    qkv, cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale,
+    qkv, cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale, ahead,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr,
-    GROUP_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, BLOCK: tl.constexpr,
+    GROUP_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The queries of one key head, over one split of one row's past."""
+    """The queries of one key head, over one split of one row's past.
+
+    The table and the lengths are set before a step's first layer, so they are read without waiting.
+    """
     key_head, split, lane = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     length = tl.load(lengths + lane).to(tl.int32)
     slots = table + tl.load(rows + lane) * table_width
     span = tl.cdiv(tl.cdiv(length, tl.num_programs(1)), 16) * 16
     end = tl.minimum((split + 1) * span, length)
+    if OVERLAP:
+        LINE_ITEMS: tl.constexpr = LINE * 8 // cache.dtype.element_ty.primitive_bitwidth
+        for start in range(split * span, tl.minimum(end, split * span + ahead), 128):
+            slot = tl.load(slots + tl.minimum(start + tl.arange(0, 128), tl.minimum(end, split * span + ahead) - 1))
+            for item in tl.static_range(0, WIDTH, LINE_ITEMS):
+                overlap.prefetch(cache + (key_head.to(tl.int64) * capacity + slot) * WIDTH + item)
+                overlap.prefetch(cache + ((key_head + KEYS).to(tl.int64) * capacity + slot) * WIDTH + item)
+    overlap.wait(OVERLAP)
 
     member = tl.arange(0, GROUP_BLOCK)
     head = key_head * (QUERIES // KEYS) + member
@@ -52,6 +66,7 @@ def _attend(
         mass = mass * fade + tl.sum(weight, 1)
         total = total * fade[:, None] + tl.dot(weight.to(value.dtype), value, input_precision="ieee")
         peak = new_peak
+    overlap.finish(OVERLAP)
 
     mass = tl.maximum(mass, 1e-30)  # an empty split, or an idle lane
     entry = (lane * QUERIES + head) * tl.num_programs(1) + split
@@ -62,8 +77,10 @@ def _attend(
 
 @triton.jit(do_not_specialize=["splits"])
 def _combine(
-    partial, log_mass, out, splits, WIDTH: tl.constexpr, WIDTH_BLOCK: tl.constexpr, MOST: tl.constexpr
-) -> None:
+    partial, log_mass, out, splits,
+    WIDTH: tl.constexpr, WIDTH_BLOCK: tl.constexpr, MOST: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
+    overlap.wait_briefly(OVERLAP)
     head = tl.program_id(0)
     split = tl.arange(0, MOST)
     column = tl.arange(0, WIDTH_BLOCK)
@@ -74,11 +91,6 @@ def _combine(
     tl.store(out + head * WIDTH + column, tl.sum(parts * weight[:, None], 0) / tl.sum(weight), column < WIDTH)
 
 
-@memoised
-def _processors(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4
-
-
 def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
     def attend(qkv: Tensor, cache: Tensor) -> Tensor:
         lanes, heads, width = qkv.shape
@@ -86,23 +98,25 @@ def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[
         queries = heads - 2 * keys
         width_block = max(16, 1 << (width - 1).bit_length())
         # Few rows cannot fill the card, so each row's past is split among several programs.
-        splits = max(1, min(_MOST_SPLITS, _PROGRAMS_A_PROCESSOR * _processors(qkv.device) // (lanes * keys)))
-        out = qkv.new_empty(lanes, queries * width)
+        splits = max(1, min(_MOST_SPLITS, _PROGRAMS_A_PROCESSOR * overlap.processors(qkv.device) // (lanes * keys)))
+        ahead = _PREFETCH_BYTES // (lanes * splits * 2 * keys * width * qkv.element_size())
+        out, options = qkv.new_empty(lanes, queries * width), overlap.overlapping(qkv.device)
         partial, log_mass = out, None
         if splits > 1:
             partial = qkv.new_empty(lanes * queries, splits, width, dtype=torch.float32)
             log_mass = qkv.new_empty(lanes * queries, splits, dtype=torch.float32)
         _attend[(keys, splits, lanes)](
-            qkv, cache, table, rows, lengths, partial, log_mass, table.shape[1], cache.shape[1], width**-0.5,
+            qkv, cache, table, rows, lengths, partial, log_mass, table.shape[1], cache.shape[1], width**-0.5, ahead,
             QUERIES=queries, KEYS=keys, WIDTH=width,
             GROUP_BLOCK=max(16, 1 << (queries // keys - 1).bit_length()), WIDTH_BLOCK=width_block,
             BLOCK=max(16, min(128, _TILE_BYTES // (width_block * qkv.element_size()))),
-            num_warps=_WARPS, num_stages=_STAGES,
+            num_warps=_WARPS, num_stages=_STAGES, **options,
         )  # fmt: skip
         if splits > 1:
             _combine[(lanes * queries,)](
-                partial, log_mass, out, splits, WIDTH=width, WIDTH_BLOCK=width_block, MOST=_MOST_SPLITS, num_warps=2
-            )
+                partial, log_mass, out, splits,
+                WIDTH=width, WIDTH_BLOCK=width_block, MOST=_MOST_SPLITS, num_warps=2, **options,
+            )  # fmt: skip
         return out
 
     return attend

@@ -7,13 +7,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from qgre.adapters.kernels import overlap
+
 
 @triton.jit
-def _forward(x, residual, weight, normed, summed, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def _forward(
+    x, residual, weight, normed, summed, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
+) -> None:
     column = tl.arange(0, BLOCK)
     inside = column < WIDTH
     at = tl.program_id(0).to(tl.int64) * WIDTH + column
     gain = tl.load(weight + column, inside, other=0.0).to(tl.float32)
+    overlap.wait_briefly(OVERLAP)
     total = tl.load(x + at, inside, other=0.0)
     if residual is not None:
         total += tl.load(residual + at, inside, other=0.0)
@@ -36,16 +41,16 @@ def _backward(grad_normed, grad_summed, summed, weight, grad, eps, WIDTH: tl.con
     tl.store(grad + at, through_norm + tl.load(grad_summed + at, inside, other=0.0).to(tl.float32), inside)
 
 
-def _launch(kernel: Any, rows: Tensor, *arguments: Any) -> None:
-    block = 1 << (rows.shape[1] - 1).bit_length()
-    kernel[(len(rows),)](rows, *arguments, WIDTH=rows.shape[1], BLOCK=block, num_warps=4 if block <= 1024 else 8)
+def _launch(kernel: Any, rows: Tensor, *arguments: Any, **options: Any) -> None:
+    width, block = rows.shape[1], triton.next_power_of_2(rows.shape[1])
+    kernel[(len(rows),)](rows, *arguments, WIDTH=width, BLOCK=block, num_warps=4 if block <= 1024 else 8, **options)
 
 
 class _AddNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, residual: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
         normed, summed = torch.empty_like(x), torch.empty_like(x)
-        _launch(_forward, x, residual, weight, normed, summed, eps)
+        _launch(_forward, x, residual, weight, normed, summed, eps, **overlap.overlapping(x.device))
         ctx.save_for_backward(summed, weight)
         ctx.eps = eps
         return normed, summed

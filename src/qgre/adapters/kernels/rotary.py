@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from qgre.adapters.kernels import overlap
 from qgre.adapters.torch_engine.ops import CacheWrite, Rotation
 
 _HEADS_A_PROGRAM = 8
@@ -37,7 +38,9 @@ def _tile(
 def _forward(
     qkv, cos, sin, gains, eps, out, cache, slots, capacity,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, HALF: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
+    overlap.wait_briefly(OVERLAP)
     head, column, at, inside, turns, c, s = _tile(cos, sin, QUERIES, KEYS, HALF, ROWS, BLOCK)
     first, second = _halves(qkv, at, inside, HALF)
     if gains is not None:
@@ -77,12 +80,14 @@ def _backward(
     tl.store(grad + at + HALF, second, inside)
 
 
-def _launch(kernel: Any, heads: Tensor, rotation: Rotation, gains: Tensor | None, *arguments: Any) -> None:
+def _launch(
+    kernel: Any, heads: Tensor, rotation: Rotation, gains: Tensor | None, *arguments: Any, **options: Any
+) -> None:
     tokens, count, width = heads.shape
     kernel[(tokens, -(-count // _HEADS_A_PROGRAM))](
         heads, rotation.cos, rotation.sin, gains, rotation.eps, *arguments,
         QUERIES=rotation.query_heads, KEYS=(count - rotation.query_heads) // 2, HALF=width // 2,
-        ROWS=_HEADS_A_PROGRAM, BLOCK=1 << (width // 2 - 1).bit_length(), num_warps=2,
+        ROWS=_HEADS_A_PROGRAM, BLOCK=1 << (width // 2 - 1).bit_length(), num_warps=2, **options,
     )  # fmt: skip
 
 
@@ -91,7 +96,7 @@ class _Rotate(torch.autograd.Function):
     def forward(ctx: Any, qkv: Tensor, rotation: Rotation, gains: Tensor | None, write: CacheWrite | None) -> Tensor:
         out = torch.empty_like(qkv)
         target = (None, None, 0) if write is None else (write.cache, write.slots, write.cache.shape[1])
-        _launch(_forward, qkv, rotation, gains, out, *target)
+        _launch(_forward, qkv, rotation, gains, out, *target, **overlap.overlapping(out.device))
         ctx.save_for_backward(None if gains is None else qkv, gains)
         ctx.rotation = rotation
         return out

@@ -7,11 +7,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from qgre.adapters.kernels import overlap
+
 _BLOCK = 1024
 
 
 @triton.jit
-def _forward(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def _forward(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr) -> None:
+    overlap.wait_briefly(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = column < WIDTH
@@ -34,16 +37,16 @@ def _backward(gate_up, grad_out, grad, WIDTH: tl.constexpr, BLOCK: tl.constexpr)
     tl.store(grad + at + WIDTH, upstream * gate * sigmoid, inside)
 
 
-def _launch(kernel: Any, gate_up: Tensor, *arguments: Tensor) -> None:
+def _launch(kernel: Any, gate_up: Tensor, *arguments: Tensor, **options: Any) -> None:
     width = gate_up.shape[1] // 2
-    kernel[(len(gate_up), -(-width // _BLOCK))](gate_up, *arguments, WIDTH=width, BLOCK=_BLOCK)
+    kernel[(len(gate_up), -(-width // _BLOCK))](gate_up, *arguments, WIDTH=width, BLOCK=_BLOCK, **options)
 
 
 class _SwiGLU(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate_up: Tensor) -> Tensor:
         out = gate_up.new_empty(len(gate_up), gate_up.shape[1] // 2)
-        _launch(_forward, gate_up, out)
+        _launch(_forward, gate_up, out, **overlap.overlapping(out.device))
         ctx.save_for_backward(gate_up)
         return out
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from qgre.adapters.torch_engine.ops import Ops
-from qgre.adapters.torch_engine.plain import linear
+from qgre.adapters.torch_engine.plain import matmul
 from qgre.adapters.torch_engine.repeatable import repeatable
 from qgre.domain.records import Sampling
 
@@ -49,7 +49,7 @@ class Head:
         """In fp32, and on CUDA never rounded to 16 bits on the way."""
         if hidden.is_cuda and self.dtype != torch.float32:
             return self._finish(torch.mm(hidden, self._weight.T, out_dtype=torch.float32), self._bias)
-        return self._finish(linear(hidden, self._weight).float(), self._bias)
+        return self._finish(matmul(hidden, self._weight).float(), self._bias)
 
     def stats(
         self, hidden: Tensor, targets: Tensor, kept: Tensor | None, sampling: Sampling, ops: Ops, entropy: bool

@@ -51,8 +51,12 @@ class Ops(Protocol):
 
     def dequantize(self, matrix: FourBit, dtype: torch.dtype) -> Tensor: ...
 
-    def quantized_matmul(self, x: Tensor, matrix: FourBit) -> Tensor:
-        """x @ matrix.T"""
+    def matmul(self, x: Tensor, weight: Tensor | FourBit, onto: Tensor | None = None) -> Tensor:
+        """x @ weight.T, added in place to `onto` if that is given. It has no gradient."""
+        ...
+
+    def top_k(self, logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The k highest of each row of fp32 logits, highest first, and their ids."""
         ...
 
     def cutoffs(self, logits: Tensor, sampling: Sampling) -> Tensor:

@@ -43,14 +43,13 @@ def pick(logits: Tensor, uniforms: Tensor, sampling: Sampling, ops: Ops) -> Pick
         logprobs, tokens = logits.log_softmax(-1).max(-1)
         return Picked(tokens, logprobs)
     if width := kept_width(sampling, logits.shape[1]):
-        return _among_top(logits, uniforms, sampling, width)
+        return _among_top(*ops.top_k(logits, width), uniforms, sampling)
     if sampling.truncates:
         logits = logits.masked_fill(logits < ops.cutoffs(logits, sampling)[:, None], -math.inf)
     return _among_all(logits, uniforms, sampling.temperature)
 
 
-def _among_top(logits: Tensor, uniforms: Tensor, sampling: Sampling, width: int) -> Picked:
-    top, ids = logits.topk(width)
+def _among_top(top: Tensor, ids: Tensor, uniforms: Tensor, sampling: Sampling) -> Picked:
     chance = (top / sampling.temperature).softmax(-1)
     kept = chance >= sampling.min_p * chance[:, :1]
     if sampling.top_p < 1:

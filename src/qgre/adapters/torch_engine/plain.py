@@ -13,11 +13,6 @@ from qgre.domain.records import Sampling
 _FEW_ROWS = 32
 
 
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weight.T. For a few rows, a CPU's BLAS is up to twice as fast with the weights on the left."""
-    return (weight @ x.T).T.contiguous() if x.is_cpu and len(x) <= _FEW_ROWS else F.linear(x, weight)
-
-
 def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     x = x.float()
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
@@ -78,8 +73,17 @@ def dequantize(matrix: FourBit, dtype: torch.dtype) -> Tensor:
     return weights.mul_(matrix.scales[:, None]).view(matrix.shape).to(dtype)
 
 
-def quantized_matmul(x: Tensor, matrix: FourBit) -> Tensor:
-    return x @ dequantize(matrix, x.dtype).T
+def matmul(x: Tensor, weight: Tensor | FourBit, onto: Tensor | None = None) -> Tensor:
+    if isinstance(weight, FourBit):
+        weight = dequantize(weight, x.dtype)
+    if x.is_cpu and len(x) <= _FEW_ROWS:  # a CPU's BLAS is then up to twice as fast with the weights on the left
+        out = (weight @ x.T).T
+        return out.contiguous() if onto is None else onto.add_(out)
+    return F.linear(x, weight) if onto is None else onto.addmm_(x, weight.T)
+
+
+def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    return logits.topk(k)
 
 
 def cutoffs(logits: Tensor, sampling: Sampling) -> Tensor:

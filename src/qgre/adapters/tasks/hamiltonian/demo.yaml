@@ -1,4 +1,4 @@
-# What `qgre train` runs when it is given no config: a few minutes on two CPU cores.
+# What `qgre train` runs when it is given no config: about ten minutes on two CPU cores.
 reward: hamiltonian
 
 model:
@@ -14,16 +14,17 @@ data:
 
 generation:
   max_tokens: 96
+  temperature: 0.7 # at 1, so small a model seldom keeps to the format
 
 algorithm:
   spo: {baseline: family, family_column: system, aspiration_beta: 0}
 
 training:
-  total_steps: 24
-  lr: 5e-4
+  total_steps: 20
+  lr: 2e-4
   warmup_steps: 2
   lr_scheduler: constant
-  save_freq: 8
+  save_freq: 5
   seed: 0
 
 logging:

@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from qgre.adapters.torch_engine.ops import FourBit, Ops
-from qgre.adapters.torch_engine.plain import linear
 
 
 class Projection(NamedTuple):
@@ -25,20 +23,19 @@ class Projection(NamedTuple):
 
     def forward(self, x: Tensor, ops: Ops) -> tuple[Tensor, Tensor | None]:
         """The output, and x·aᵀ."""
-        out = ops.quantized_matmul(x, self.weight) if isinstance(self.weight, FourBit) else linear(x, self.weight)
-        if self.bias is not None:
-            out += self.bias
-        if self.a is None or self.b is None:
-            return out, None
-        narrow = F.linear(x, self.a)
-        return out.addmm_(narrow, self.b.T), narrow
+        narrow = lora = None
+        if self.a is not None and self.b is not None:
+            narrow = ops.matmul(x, self.a)
+            lora = ops.matmul(narrow, self.b)
+        out = ops.matmul(x, self.weight, onto=lora)
+        return out if self.bias is None else out.add_(self.bias), narrow
 
     def dense(self, ops: Ops, dtype: torch.dtype) -> Tensor:
         return ops.dequantize(self.weight, dtype) if isinstance(self.weight, FourBit) else self.weight
 
 
 class _Project(torch.autograd.Function):
-    """Adds LoRA's terms inside the matrix products, and unpacks 4-bit weights again rather than keep them."""
+    """Adds LoRA's terms inside the large products, and unpacks 4-bit weights again rather than keep them."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, a: Tensor | None, b: Tensor | None, projection: Projection, ops: Ops) -> Tensor:
@@ -51,10 +48,9 @@ class _Project(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         x, narrow, a, b = ctx.saved_tensors
         (grad,) = grads
-        grad_x = grad @ ctx.frozen.dense(ctx.ops, grad.dtype) if ctx.needs_input_grad[0] else None
+        weight = ctx.frozen.dense(ctx.ops, grad.dtype) if ctx.needs_input_grad[0] else None
         if a is None:
-            return grad_x, None, None, None, None
+            return None if weight is None else grad @ weight, None, None, None, None
         grad_narrow = grad @ b
-        if grad_x is not None:
-            grad_x.addmm_(grad_narrow, a)
+        grad_x = None if weight is None else (grad_narrow @ a).addmm_(grad, weight)
         return grad_x, grad_narrow.T @ x, grad.T @ narrow, None, None
