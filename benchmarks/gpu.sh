@@ -10,9 +10,12 @@ model=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench/qwen3-28x2048
 bench() { python -m qgre bench --json --workload "$@"; }
 
 TRITON_CACHE_DIR=$(mktemp -d) bench short # a cold start
-for workload in short short-nf4 head long-nf4 long-nf4-lean ragged hamiltonian; do bench $workload; done
-bench short-nf4 --set model.weight_sync_strategy=direct_copy
-for prompts in 32 64 128; do bench short --steps 3 --set data.train_batch_size=$prompts; done
+for workload in short short-nf4 head long-nf4 long-nf4-lean hamiltonian; do bench $workload; done
+bench ragged --set model.memory_limit_gib=24
+bench short-nf4 --steps 3 --set model.weight_sync_strategy=direct_copy
+for prompts in 32 64 128; do
+    bench short --steps 3 --set model.memory_limit_gib=24 --set data.train_batch_size=$prompts
+done
 for engine in vllm unsloth; do
     bench short --set model.engine=$engine --set model.gpu_memory_utilization=0.08 --set data.max_prompt_length=320
 done

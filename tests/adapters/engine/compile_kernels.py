@@ -75,6 +75,7 @@ def launch_all(dtype):
 
 if __name__ == "__main__":
     JITFunction.run = compile_instead
+    overlap.processors = lambda device: 84
     overlap.overlapping = lambda device: dict.fromkeys(("OVERLAP", "launch_pdl"), int(sys.argv[1]) >= 90)
     launch_all(getattr(torch, sys.argv[2]))
     print(json.dumps(shared))

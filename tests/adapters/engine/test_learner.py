@@ -111,26 +111,39 @@ def test_a_nan_leaves_weights_and_optimizer_untouched(backend, tiny):
     assert engine.learner.update(frames, 3, 1e-3).outcome == "applied"
 
 
-def failing_above(tokens, monkeypatch):
+def failing_above(tokens, monkeypatch, error=torch.OutOfMemoryError):
     """A forward pass over more tokens than this runs out of memory."""
     hidden = PackedBody.hidden
 
     def limited(self, frames, checkpointing=False):
         if sum(len(frame.input_ids) for frame in frames) > tokens:
-            raise torch.OutOfMemoryError
+            raise error
         return hidden(self, frames, checkpointing)
 
     monkeypatch.setattr(PackedBody, "hidden", limited)
 
 
-def test_running_out_of_memory_retries_smaller_with_the_same_gradient(tiny, monkeypatch):
+@pytest.mark.parametrize(
+    "error",
+    [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")],
+    ids=["allocator", "cublas"],
+)
+def test_running_out_of_memory_retries_smaller_with_the_same_gradient(tiny, monkeypatch, error):
     engine = engine_on(PLAIN, tiny(), FREE)
     frames = sample(engine)
     expected = gradient_of(engine, frames)
-    failing_above(50, monkeypatch)
+    failing_above(50, monkeypatch, error)
     report = engine.learner.update(frames, 1, 0.0)
     assert "out of memory" in report.notices[0].text
     assert relative_error(gradient(engine.learner.model), expected) < 1e-5
+
+
+def test_another_error_is_not_taken_for_it(tiny, monkeypatch):
+    engine = engine_on(PLAIN, tiny(), FREE)
+    frames = sample(engine)
+    failing_above(50, monkeypatch, RuntimeError("CUDA error: an illegal memory access was encountered"))
+    with pytest.raises(RuntimeError, match="illegal"):
+        engine.learner.update(frames, 1, 0.0)
 
 
 def test_running_out_of_memory_for_one_sequence_gives_advice(tiny, monkeypatch):

@@ -11,11 +11,11 @@ from qgre.adapters.kernels import overlap
 from qgre.adapters.kernels.overlap import LINE
 
 _MOST_SPLITS = 32
-_PROGRAMS_A_PROCESSOR = 3
+_PROGRAMS_A_PROCESSOR = 1
 _TILE_BYTES = 16384
 _WARPS = 4
-_STAGES = 2
-_PREFETCH_BYTES = 8 * 2**20
+_STAGES = 5
+_PREFETCH_BYTES = 4 * 2**20
 
 
 @triton.jit(do_not_specialize=["capacity", "ahead"])
@@ -66,7 +66,6 @@ def _attend(
         mass = mass * fade + tl.sum(weight, 1)
         total = total * fade[:, None] + tl.dot(weight.to(value.dtype), value, input_precision="ieee")
         peak = new_peak
-    overlap.finish(OVERLAP)
 
     mass = tl.maximum(mass, 1e-30)  # an empty split, or an idle lane
     entry = (lane * QUERIES + head) * tl.num_programs(1) + split
@@ -80,7 +79,7 @@ def _combine(
     partial, log_mass, out, splits,
     WIDTH: tl.constexpr, WIDTH_BLOCK: tl.constexpr, MOST: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    overlap.wait_briefly(OVERLAP)
+    overlap.wait(OVERLAP)
     head = tl.program_id(0)
     split = tl.arange(0, MOST)
     column = tl.arange(0, WIDTH_BLOCK)

@@ -29,11 +29,11 @@ class _Tile(NamedTuple):
 _ROWS = 16
 _MOST_DENSE_ROWS = 16
 _MOST_FOUR_BIT_ROWS = 64
-_NARROW = _Tile(64, 128, 4, 4, 1)
-_WIDE = _Tile(64, 128, 4, 3, 1)
-_FOUR_BIT = _Tile(32, 256, 4, 2, 4)
+_DENSE = _Tile(outputs=64, depth=128, warps=4, stages=4, programs_a_processor=1)
+_FOUR_BIT = _Tile(outputs=64, depth=128, warps=4, stages=3, programs_a_processor=4)
 _MOST_SPLITS = 16
-_PREFETCH_BYTES = 8 * 2**20
+_PREFETCH_BYTES = 2 * 2**20
+"""More holds up the kernel that is still running."""
 
 
 @triton.jit
@@ -83,7 +83,6 @@ def _matmul(
         else:
             tile = _four_bit_tile(weight, scales, code, output, first + start, INPUTS, OUTPUTS, GROUP, DEPTH)
         total = tl.dot(tile.to(inputs.dtype), inputs, total, input_precision="ieee")
-    overlap.finish(OVERLAP)
 
     at, real = row * OUTPUTS + output, (row < rows) & (output < OUTPUTS)
     if SPLITS == 1:
@@ -114,8 +113,7 @@ def matmul(x: Tensor, weight: Tensor | FourBit, onto: Tensor | None = None) -> T
         return _launch(x, (weight.packed, weight.scales, weight.code), onto, outputs, _FOUR_BIT, weight.group)
     if len(x) > _MOST_DENSE_ROWS:
         return plain.matmul(x, weight, onto)
-    tile = _WIDE if outputs >= 64 * overlap.processors(x.device) else _NARROW
-    tile = tile._replace(depth=tile.depth * 2 // x.element_size())
+    tile = _DENSE._replace(depth=_DENSE.depth * 2 // x.element_size())
     return _launch(x, (weight, None, None), onto, outputs, tile, 0)
 
 

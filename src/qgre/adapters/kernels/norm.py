@@ -18,7 +18,7 @@ def _forward(
     inside = column < WIDTH
     at = tl.program_id(0).to(tl.int64) * WIDTH + column
     gain = tl.load(weight + column, inside, other=0.0).to(tl.float32)
-    overlap.wait_briefly(OVERLAP)
+    overlap.wait(OVERLAP)
     total = tl.load(x + at, inside, other=0.0)
     if residual is not None:
         total += tl.load(residual + at, inside, other=0.0)

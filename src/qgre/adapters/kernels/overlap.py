@@ -12,11 +12,8 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-_ENABLED = True
 LINE = tl.constexpr(128)
-_PREFETCH = tl.constexpr("prefetch.global.L2 [$1];")
-_BRIEF_EARLY = tl.constexpr(False)
-_LONG_EARLY = tl.constexpr(True)
+"""The bytes that one prefetch brings."""
 
 
 @cache
@@ -26,32 +23,16 @@ def processors(device: torch.device) -> int:
 
 @cache
 def overlapping(device: torch.device) -> dict[str, Any]:
-    """Launch options for a kernel that touches nothing that an earlier one uses until it has waited."""
-    able = _ENABLED and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 9
+    """Launch options for a kernel that calls `wait` before it reads its inputs or writes anything."""
+    able = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 9
     return {"OVERLAP": able, "launch_pdl": able}
 
 
 @triton.jit
-def wait_briefly(OVERLAP: tl.constexpr) -> None:
-    if OVERLAP:
-        if _BRIEF_EARLY:
-            gdc_launch_dependents()
-        gdc_wait()
-        if not _BRIEF_EARLY:
-            gdc_launch_dependents()
-
-
-@triton.jit
 def wait(OVERLAP: tl.constexpr) -> None:
+    """For the kernel before to finish; then the next may start."""
     if OVERLAP:
         gdc_wait()
-        if _LONG_EARLY:
-            gdc_launch_dependents()
-
-
-@triton.jit
-def finish(OVERLAP: tl.constexpr) -> None:
-    if OVERLAP and not _LONG_EARLY:
         gdc_launch_dependents()
 
 
@@ -59,4 +40,4 @@ def finish(OVERLAP: tl.constexpr) -> None:
 def prefetch(pointers) -> None:
     """Asks for the line at each address to be brought into the L2 cache."""
     lines = pointers.to(tl.int64) & -LINE
-    tl.inline_asm_elementwise(_PREFETCH, "=r,l", [lines], tl.int32, is_pure=False, pack=1)
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [lines], tl.int32, is_pure=False, pack=1)

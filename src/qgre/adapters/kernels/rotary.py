@@ -40,7 +40,7 @@ def _forward(
     QUERIES: tl.constexpr, KEYS: tl.constexpr, HALF: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    overlap.wait_briefly(OVERLAP)
+    overlap.wait(OVERLAP)
     head, column, at, inside, turns, c, s = _tile(cos, sin, QUERIES, KEYS, HALF, ROWS, BLOCK)
     first, second = _halves(qkv, at, inside, HALF)
     if gains is not None:

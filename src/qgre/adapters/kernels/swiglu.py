@@ -14,7 +14,7 @@ _BLOCK = 1024
 
 @triton.jit
 def _forward(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr) -> None:
-    overlap.wait_briefly(OVERLAP)
+    overlap.wait(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = column < WIDTH

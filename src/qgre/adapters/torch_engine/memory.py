@@ -35,6 +35,12 @@ class Memory:
             torch.cuda.empty_cache()
 
 
+def ran_out(error: RuntimeError) -> bool:
+    """cuBLAS and the driver allocate outside PyTorch, and report a full card in their own words."""
+    words = ("CUBLAS_STATUS_ALLOC_FAILED", "CUDA error: out of memory", "[CUDA]: out of memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
+
+
 def out_of_memory(during: str) -> QgreError:
     return QgreError(
         f"Out of memory {during}, even one sequence at a time. Lower generation.max_tokens or data.max_prompt_length, "

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from qgre.adapters.torch_engine.body import Body
-from qgre.adapters.torch_engine.memory import Memory, out_of_memory
+from qgre.adapters.torch_engine.memory import Memory, out_of_memory, ran_out
 from qgre.adapters.torch_engine.tiling import TILE_BYTES
 from qgre.app.config import TrainingConfig
 from qgre.domain.frame import AlignedLossFrame
@@ -45,8 +45,10 @@ class MicroBatches:
             plan = self._plan(frames)
             try:
                 return work(plan)
-            except torch.OutOfMemoryError:
-                pass  # outside this block, the traceback no longer holds the activations
+            except RuntimeError as error:
+                if not ran_out(error):
+                    raise
+            # Only outside that block does the traceback let go of the activations.
             self._memory.release()
             self._shrink(frames, plan)
 

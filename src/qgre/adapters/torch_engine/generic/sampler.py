@@ -12,7 +12,7 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 from qgre.adapters.torch_engine.generic.running import running
 from qgre.adapters.torch_engine.generic.sync import LayerStandIns
 from qgre.adapters.torch_engine.limits import token_limit
-from qgre.adapters.torch_engine.memory import Memory, out_of_memory
+from qgre.adapters.torch_engine.memory import Memory, out_of_memory, ran_out
 from qgre.adapters.torch_engine.model import LoraModel
 from qgre.adapters.torch_engine.ops import Ops
 from qgre.adapters.torch_engine.picking import Picked, draw_uniforms, penalise, pick
@@ -64,7 +64,9 @@ class GenerateSampler:
         """Nothing if memory ran out; later waves are then smaller."""
         try:
             return self._wave(contexts, uniforms, sampling, limit)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not ran_out(error):
+                raise
             if len(contexts) == 1:
                 raise out_of_memory("while sampling") from None
         self._rows = len(contexts) // 2

@@ -7,7 +7,7 @@ import torch
 
 from qgre.adapters.torch_engine.head import Head
 from qgre.adapters.torch_engine.limits import token_limit
-from qgre.adapters.torch_engine.memory import Memory, out_of_memory
+from qgre.adapters.torch_engine.memory import Memory, out_of_memory, ran_out
 from qgre.adapters.torch_engine.native.decoder import Decoder, Size, slot_bytes
 from qgre.adapters.torch_engine.native.rows import Row, prefills, reserve
 from qgre.adapters.torch_engine.native.stack import Stack, Weights
@@ -54,7 +54,9 @@ class NativeSampler:
     def _try_wave(self, rows: list[Row], sampling: Sampling) -> bool:
         try:
             self._wave(rows, sampling)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not ran_out(error):
+                raise
             if self._thrift >= _MOST_ROWS:
                 raise out_of_memory("while sampling") from None
             return False
