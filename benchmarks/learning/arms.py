@@ -43,17 +43,21 @@ def arms(task: str) -> dict[str, list[str]]:
     scalar = [f"reward=benchmarks.learning.rewards:{task}_scalar"]
     family = ["algorithm.spo.baseline=family", f"algorithm.spo.family_column={FAMILY_COLUMN[task]}"]
     family += ["algorithm.spo.aspiration_beta=0"]
+    plain = {
+        "grpo": [*scalar, "algorithm.mode=grpo", f"data.train_batch_size={COMPLETIONS_A_STEP // GROUP}"],
+        "spo": scalar,
+        "spans": [],
+        "family": family,
+    }
+    if task != "hamiltonian":  # the tree and the hints are that task's own
+        return plain
     tree = ["tutorial.enabled=true"] + [
         f"tutorial.skill_tree.{skill}={{match_metadata: {{system: {skill}}}, prerequisites: {needs}}}"
         for skill, needs in SKILLS.items()
     ]
     entropy = ["egrs.enabled=true"]
     hints = ["egrs.hint_extractor=hamiltonian"]
-    return {
-        "grpo": [*scalar, "algorithm.mode=grpo", f"data.train_batch_size={COMPLETIONS_A_STEP // GROUP}"],
-        "spo": scalar,
-        "spans": [],
-        "family": family,
+    return plain | {
         "curriculum": [*family, *tree],
         "entropy": [*family, *tree, *entropy],
         "hints": [*family, *tree, *entropy, *hints],

@@ -1,0 +1,45 @@
+"""`qgre bench` times the work that it says it does."""
+
+import json
+
+import pytest
+import transformers
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from qgre.adapters.bench.floor import Ceilings, step_floor
+from qgre.adapters.bench.workloads import QWEN3_1_7B, SYNTHETIC
+from qgre.adapters.torch_engine.plan import plan_model
+from qgre.cli import main
+from tests.support.tiny import tiny_config
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def run(*flags, **changes):
+        monkeypatch.setitem(SYNTHETIC, "tiny", replace(SYNTHETIC["tiny"], new_tokens=12, **changes))
+        ended = CliRunner().invoke(main, ["bench", "--workload=tiny", "--steps=1", "--set=model.device=cpu", *flags])
+        assert ended.exit_code == 0, ended.output
+        return ended.stdout
+
+    return run
+
+
+def test_every_completion_runs_to_its_length_and_the_stages_make_up_the_step(bench):
+    result = json.loads(bench("--json"))
+    assert (result["completions"], result["mean_prompt_tokens"], result["mean_new_tokens"]) == (8, 64, 12)
+    assert 0 < sum(result["stage_seconds"].values()) <= result["step_seconds"]
+    assert result["logprob_gap"] < 1e-4
+
+
+def test_a_ragged_workload_ends_its_rows_at_their_own_lengths(bench):
+    assert 1 < json.loads(bench("--json", fewest_new_tokens=1))["mean_new_tokens"] < 12
+
+
+def test_the_floor_of_short_on_an_h200(tmp_path):
+    transformers.AutoConfig.for_model("qwen3", tie_word_embeddings=True, **QWEN3_1_7B).save_pretrained(tmp_path)
+    plan = plan_model(tiny_config(tmp_path, {"dtype": "bfloat16"}))
+    # 0.206 s for the weights, 0.042 s for the cache and 0.092 s of arithmetic.
+    assert step_floor(plan, Ceilings(4.27e12, 686e12), [(256, 256)] * 16) == pytest.approx(0.34, abs=0.005)
