@@ -1,4 +1,4 @@
-# What `qgre train` runs when it is given no config: about ten minutes on two CPU cores.
+# What `qgre train` runs when it is given no config: about twelve minutes on two CPU cores.
 reward: hamiltonian
 
 model:
