@@ -90,6 +90,17 @@ def test_several_functions_are_weighted_qualities_and_none_abstains():
     assert failed.error.startswith("polite returned nan")
 
 
+def test_among_several_a_function_named_reward_leaves_that_name_to_the_sum():
+    def reward(completion, metadata):
+        return 1.0
+
+    def brief(completions):
+        return [-0.25] * len(completions)
+
+    [grade] = graded([reward, brief], ["a"])
+    assert (grade.reward, grade.scores) == (0.75, {"reward_1": 1, "brief": -0.25})
+
+
 def test_an_async_function_keeps_one_event_loop():
     loops = []
 

@@ -48,7 +48,9 @@ class Progress:
 def means_of(report: StepReport) -> dict[str, float]:
     rewards = [credit.scored.grade.reward for credit in report.credit if credit.scored.grade.error is None]
     means = {"reward": fmean(rewards)} if rewards else {}
-    means |= {name.removeprefix("score_"): mean for name, mean in report.metrics.items() if name.startswith("score_")}
+    for name, mean in report.metrics.items():
+        if name.startswith("score_"):
+            means.setdefault(name.removeprefix("score_"), mean)
     return {name: mean for name, mean in means.items() if math.isfinite(mean)}
 
 

@@ -12,6 +12,7 @@ from qgre.adapters.rewards.messages import Function, Source
 from qgre.adapters.rewards.trl import trl_arguments
 from qgre.domain.errors import UserError
 from qgre.domain.ports import Answer
+from qgre.domain.records import BARE
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -25,10 +26,13 @@ class Loaded(NamedTuple):
 
 def load(sources: Sequence[Source]) -> list[Loaded]:
     loaded: dict[str, Loaded] = {}
-    for source in sources:
-        for target in _callables(source):
-            name = next(name for name in _names(source.name or _name_of(target)) if name not in loaded)
-            loaded[name] = _bind(target, name, source.weight)
+    targets = [(source, target) for source in sources for target in _callables(source)]
+    for source, target in targets:
+        wanted = source.name or _name_of(target)
+        if wanted == BARE and len(targets) > 1:  # that name is the sum's
+            wanted = f"{BARE}_{len(loaded) + 1}"
+        name = next(name for name in _names(wanted) if name not in loaded)
+        loaded[name] = _bind(target, name, source.weight)
     return list(loaded.values())
 
 
