@@ -4,10 +4,11 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.knobs import runtime
 
 from qgre.adapters.torch_engine.ops import FourBit
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+_INTERPRETED = tl.constexpr(runtime.interpret)
 
 
 @triton.jit
