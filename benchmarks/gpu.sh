@@ -9,7 +9,7 @@ model=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench/qwen3-28x2048
 
 bench() { python -m qgre bench --json --workload "$@"; }
 
-TRITON_CACHE_DIR=$(mktemp -d) bench short # a cold start
+(export TRITON_CACHE_DIR="$(mktemp -d)" && bench short) # a cold start
 for workload in short short-nf4 head long-nf4 long-nf4-lean hamiltonian; do bench $workload; done
 bench ragged --set model.memory_limit_gib=24
 bench short-nf4 --steps 3 --set model.weight_sync_strategy=direct_copy

@@ -40,8 +40,8 @@ def choose_ops(device: torch.device) -> tuple[Ops, str]:
         return plain, "PyTorch"
     if find_spec("triton") is None:
         return plain, "PyTorch (Triton is not installed)"
-    if torch.cuda.get_device_capability(device)[0] < 8:
-        return plain, "PyTorch (the Triton kernels need an Ampere card or later)"
+    if torch.version.hip or torch.cuda.get_device_capability(device)[0] < 8:
+        return plain, "PyTorch (the Triton kernels need an NVIDIA card from Ampere on)"
     return cast(Ops, import_module("qgre.adapters.kernels")), "Triton"
 
 
