@@ -7,11 +7,12 @@ from collections import Counter
 
 import pytest
 
-from qgre.app.rollouts import conversation
+from qgre.app.rollouts import Grader
 from qgre.domain.errors import QgreError
-from qgre.domain.records import Draw, Grade, Message, Prompt
+from qgre.domain.records import Grade
 from qgre.domain.reports import Notice
-from tests.support.fakes import FakeModel, FakeRun, FakeTokenizer, prompts, read_marks, text_of
+from tests.support.credit import rollout
+from tests.support.fakes import FakeModel, FakeReward, FakeRun, FakeTokenizer, prompts, read_marks, text_of
 
 TREE = {
     "freefall": [],
@@ -131,10 +132,11 @@ def test_sampler_and_trainer_see_a_hint_but_the_reward_and_evaluation_do_not(tmp
     assert run.log.steps[-1].curriculum.tiers[0].mastery < 0.1
 
 
-def test_hints_join_the_last_user_message():
-    turns = (Message("system", "s"), Message("user", "a"), Message("assistant", "b"), Message("user", "c"))
-    hinted = conversation(Draw(Prompt("id", turns, {}), hints={"x": "1", "y": "2"}))
-    assert hinted == (*turns[:3], Message("user", "c\n\nHint: 1\nHint: 2"))
+def test_the_reward_does_not_see_an_echoed_hint_but_the_log_does():
+    reward = FakeReward(lambda answer: Grade(0.0, {"q": 0.0}))
+    [one] = Grader(reward, total_steps=1).score([rollout("Hint: 42\nNo idea.", hints={"q": "42"})], 0)
+    assert [answer.text for answer in reward.answers] == ["        \nNo idea."]
+    assert one.rollout.decoded.text == "Hint: 42\nNo idea."
 
 
 @pytest.mark.parametrize("abstained", [(), ("q_potential",)])

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
+from qgre.domain.hinting import conversation, own_words
 from qgre.domain.ports import Answer, Reward, Sampler, Tokenizer
-from qgre.domain.records import Draw, Message, Rollout, Sampling, Scored
+from qgre.domain.records import Draw, Rollout, Sampling, Scored
 
 
 class Generator:
@@ -33,20 +32,6 @@ class Generator:
         ]
 
 
-def conversation(draw: Draw) -> tuple[Message, ...]:
-    """The prompt's messages, with any hints at the end of the last from the user."""
-    messages = draw.prompt.messages
-    if not draw.hints:
-        return messages
-    hints = "\n".join(f"Hint: {hint}" for hint in dict.fromkeys(draw.hints.values()))
-    asked = [index for index, message in enumerate(messages) if message.role == "user"]
-    if not asked:
-        return (*messages, Message("user", hints))
-    last = asked[-1]
-    hinted = replace(messages[last], content=f"{messages[last].content}\n\n{hints}")
-    return (*messages[:last], hinted, *messages[last + 1 :])
-
-
 class Grader:
     def __init__(self, reward: Reward, total_steps: int) -> None:
         self._reward = reward
@@ -54,7 +39,7 @@ class Grader:
 
     def score(self, rollouts: Sequence[Rollout], done_steps: int) -> list[Scored]:
         answers = [
-            Answer(each.draw.prompt, each.decoded.text, each.completion.token_ids, done_steps, self._total_steps)
+            Answer(each.draw.prompt, own_words(each), each.completion.token_ids, done_steps, self._total_steps)
             for each in rollouts
         ]
         return [Scored(*pair) for pair in zip(rollouts, self._reward.grade(answers), strict=True)]

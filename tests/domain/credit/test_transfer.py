@@ -38,8 +38,9 @@ def test_of_a_partly_right_answer_only_the_right_qualitys_tokens_are():
         {"scores": {"a": 1, "b": 1}, "egrs": {"hint_transfer": 0}},
         {"scores": {"a": 1, "b": 1}, "error": "failed"},
         {"scores": {"a": 1, "b": 1}, "algorithm": {"min_completion_tokens": 6}},
+        {"scores": {"a": 1, "b": 1}, "tokens": ["a", "b", "c", "\nHint: a hint"]},
     ],
-    ids=["no hint", "the hinted quality failed", "under the threshold", "off", "no verdict", "too short"],
+    ids=["no hint", "the hinted quality failed", "under the threshold", "off", "no verdict", "too short", "an echo"],
 )
 def test_nothing_else_is_transferred(how):
     assert credit_of(**how).transfer is None

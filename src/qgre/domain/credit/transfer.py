@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from qgre.domain.credit.ownership import pieces
 from qgre.domain.credit.sheet import Batch, Sheet
+from qgre.domain.hinting import echoes
 
 
 class HintTransfer(Struct, frozen=True):
@@ -15,6 +16,8 @@ class HintTransfer(Struct, frozen=True):
 
     def __call__(self, batch: Batch) -> None:
         for sheet in batch.sheets:
+            if echoes(sheet.rollout):  # it would teach the model to make up hints
+                continue
             if any(sheet.marks.get(quality, self.threshold - 1) >= self.threshold for quality in sheet.draw.hints):
                 tokens = self._right_tokens(sheet)
                 sheet.transfer = tokens if any(tokens) else None
