@@ -67,5 +67,9 @@ def test_its_frame_does_not_dilute_the_other_rollouts():
     assert [frame.weight for frame in frames] == [1 / 10] * 3
 
 
-def test_no_frame_is_spent_when_a_wrong_quality_shares_every_token():
-    assert len(frames_of(credit_of({"a": 1, "b": 1, "everywhere": 0}))) == 1
+def test_a_quality_that_was_left_out_does_not_veto_the_hinted_span_of_a_success():
+    assert credit_of({"a": 1, "b": 1, "left out": 0}).transfer == (0.4, 0.4, 0, 0, 0)
+
+
+def test_a_success_without_a_span_cannot_be_told_from_a_failure_without_one():
+    assert credit_of({"somewhere": 1, "everywhere": 0}, hints=("somewhere",)).transfer is None
