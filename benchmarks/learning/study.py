@@ -16,6 +16,7 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.learning import arms
+from benchmarks.learning.tasks import TASKS
 from benchmarks.learning.trial import Trial, run
 
 RATES = (1e-4, 3e-4, 1e-3)
@@ -47,17 +48,18 @@ def complete(trials: Iterable[Trial], path: Path, pool: Executor) -> dict[Trial,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--task", choices=list(arms.MAX_TOKENS), default="hamiltonian")
-    parser.add_argument(
-        "--arm", action="append", choices=list(arms.arms("hamiltonian")), help="all of the task's if unset"
-    )
+    parser.add_argument("--task", choices=list(TASKS), default="hamiltonian")
+    parser.add_argument("--arm", action="append", default=[], help="all of the task's if unset")
     parser.add_argument("--steps", type=int, default=128)
     parser.add_argument("--workers", type=int, default=4, help="runs that share the device")
     parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY.PATH=VALUE")
     options = parser.parse_args()
+    known = arms.arms(options.task)
+    if unknown := set(options.arm) - set(known):
+        parser.error(f"{options.task} has no arm {min(unknown)}; it has {', '.join(known)}")
     tuning = [
         [Trial(options.task, arm, lr, TUNING_SEED, options.steps, overrides=tuple(options.overrides)) for lr in RATES]
-        for arm in options.arm or arms.arms(options.task)
+        for arm in options.arm or known
     ]
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         tuned = complete([trial for trials in tuning for trial in trials], options.results, pool)

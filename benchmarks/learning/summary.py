@@ -1,4 +1,4 @@
-"""A study's table, and its curves with the range over seeds.
+"""A study's tables, and its curves with the range over seeds.
 
 python -m benchmarks.learning.summary results.jsonl [--plot curves.png]
 """
@@ -6,12 +6,13 @@ python -m benchmarks.learning.summary results.jsonl [--plot curves.png]
 import argparse
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.learning.study import SEEDS, read_results
+from benchmarks.learning.study import SEEDS, Result, read_results
 from benchmarks.learning.trial import Trial
 
 
@@ -19,7 +20,9 @@ class Curve(NamedTuple):
     completions: list[int]
     scores: np.ndarray
     """[seeds, evaluations]"""
-    perfect: np.ndarray
+    last: dict[str, float]
+    """The mean over seeds of each measure of the last evaluation: qualities, families, `perfect` and `tokens`."""
+    seconds: float
 
     def reaches(self, score: float) -> int | None:
         return next((at for at, mean in zip(self.completions, self.scores.mean(0), strict=True) if mean >= score), None)
@@ -29,27 +32,37 @@ def read_curves(path: Path) -> dict[Trial, Curve]:
     seeds = defaultdict(list)
     for trial, result in sorted(read_results(path).items()):
         if trial.seed in SEEDS:
-            seeds[trial._replace(seed=0)].append(result["evaluations"])
+            seeds[trial._replace(seed=0)].append(result)
     if len({(trial.task, trial.model) for trial in seeds}) != 1:
         raise SystemExit(f"{path} must hold the reported seeds of one task and one model.")
-    return {
-        trial: Curve(
-            [point["completions"] for point in runs[0]],
-            *(np.array([[point[measure] for point in run] for run in runs]) for measure in ("score", "perfect")),
-        )
-        for trial, runs in seeds.items()
-    }
+    return {trial: _curve(results) for trial, results in seeds.items()}
+
+
+def _curve(results: list[Result]) -> Curve:
+    runs = [result["evaluations"] for result in results]
+    return Curve(
+        [point["completions"] for point in runs[0]],
+        np.array([[point["score"] for point in run] for run in runs]),
+        {name: fmean(run[-1][name] for run in runs) for name in runs[0][-1] if name not in ("completions", "score")},
+        fmean(result["seconds"] for result in results),
+    )
 
 
 def print_table(curves: dict[Trial, Curve]) -> None:
     bar = max((curve.scores.mean(0).max() for trial, curve in curves.items() if trial.arm == "grpo"), default=np.inf)
-    print("| Arm | Rate | Seeds | Last score (range) | Perfect | Completions to GRPO's best |\n" + "|---" * 6 + "|")
+    print("| Arm | Rate | Seeds | Last score (range) | Seconds | Completions to GRPO's best |\n" + "|---" * 6 + "|")
     for trial, curve in curves.items():
         last, reached = curve.scores[:, -1], curve.reaches(bar)
         print(
             f"| {trial.arm} | {trial.lr:g} | {len(last)} | {last.mean():.2f} ({last.min():.2f} to {last.max():.2f}) "
-            f"| {curve.perfect[:, -1].mean():.0%} | {'never' if reached is None else f'{reached:,}'} |"
+            f"| {curve.seconds:.0f} | {'never' if reached is None else f'{reached:,}'} |"
         )
+
+
+def print_measures(curves: dict[Trial, Curve]) -> None:
+    print(f"| At the end | {' | '.join(trial.arm for trial in curves)} |\n" + "|---" * (len(curves) + 1) + "|")
+    for name in next(iter(curves.values())).last:
+        print(f"| {name} | {' | '.join(f'{curve.last[name]:.2f}' for curve in curves.values())} |")
 
 
 def plot(curves: dict[Trial, Curve], path: Path) -> None:
@@ -68,5 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     print_table(found := read_curves(options.results))
+    print()
+    print_measures(found)
     if options.plot:
         plot(found, options.plot)

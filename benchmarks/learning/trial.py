@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.learning import arms
 from benchmarks.learning.rewards import GRADERS
+from benchmarks.learning.tasks import TASKS
 from qgre.app.container import load_config, open_container
 from qgre.app.launch import launch
 from qgre.domain.reports import Evaluation, Event, StepReport
@@ -30,7 +31,7 @@ class Recorder:
     """Grades each evaluation's greedy, unhinted answers with the full grader, whatever reward the arm trains on."""
 
     def __init__(self, task: str) -> None:
-        self._task = task
+        self._task = TASKS[task]
         self.evaluations: list[dict[str, Any]] = []
         self.steps: list[dict[str, float]] = []
         self.answers: dict[str, str] = {}
@@ -50,7 +51,8 @@ class Recorder:
         values: dict[str, list[float]] = defaultdict(list)
         for scored in evaluation.rollouts:
             prompt, text = scored.rollout.draw.prompt, scored.rollout.decoded.text
-            result, family = GRADERS[self._task](text, prompt.metadata), prompt.metadata[arms.FAMILY_COLUMN[self._task]]
+            result = GRADERS[self._task.grader](text, prompt.metadata)
+            family = prompt.metadata[self._task.family_column]
             measures = {"score": result.reward, "perfect": result.reward > 0.999, "tokens": scored.rollout.length}
             for name, value in {**measures, **result.scores, family: result.reward}.items():
                 values[name].append(value)
@@ -65,7 +67,7 @@ def run(trial: Trial) -> dict[str, Any]:
         source = arms.base(trial.task, trial.model) | {"logging": {"output_dir": f"{scratch}/run"}}
         for key, split in (("train_files", "train"), ("eval_files", "heldout")):
             path = Path(scratch, f"{split}.jsonl")
-            path.write_text("".join(json.dumps(row) + "\n" for row in arms.rows(trial.task, split)))
+            path.write_text("".join(json.dumps(row) + "\n" for row in TASKS[trial.task].rows(split)))
             source["data"][key] = [str(path)]
         source["training"] |= {
             "lr": trial.lr,
