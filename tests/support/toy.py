@@ -44,7 +44,7 @@ _CHANGES = {
     },
     "training": {
         "total_steps": STEPS,
-        "seed": 3,  # under which a phase opens in each half of the run
+        "seed": 5,  # under which a phase opens in each half of the run
         "lr": 0.003,
         "save_freq": 2,
         "eval_freq": 5,
