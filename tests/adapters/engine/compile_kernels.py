@@ -14,7 +14,8 @@ from triton.runtime.jit import JITFunction
 
 from qgre.adapters import kernels
 from qgre.adapters.kernels import overlap
-from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
+from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Linear, Progress, Rotation, Stream
+from qgre.adapters.torch_engine.picking import pick
 from qgre.domain.records import Sampling
 
 POINTERS = {
@@ -60,15 +61,25 @@ def launch_all(dtype):
     through(
         kernels.rotate(empty(2, 32, 128), Rotation(angles, angles, 16, 1e-6), empty(24, 128), CacheWrite(cache, index))
     )
-    for lanes in (1, 2):
-        kernels.cached_attention(empty(2, 64, dtype=torch.int32), index, index)(empty(lanes, 32, 128), cache)
-    kernels.cached_attention(empty(2, 64, dtype=torch.int32), index, index)(empty(1, 15, 64), empty(6, 64, 64))
+    slots = empty(2, 64, dtype=torch.int32)
+    attend = kernels.cached_attention(slots, index, index, Rotation(angles, angles, 16, 1e-6))
+    for lanes in (1, 16):
+        attend(empty(lanes, 32, 128), empty(24, 128), cache)
+    attend(empty(1, 15, 64), None, empty(6, 64, 64))
     table = empty(16, dtype=torch.float32).detach()
     matrix = FourBit(empty(16, dtype=torch.uint8), table, table, 64, (2048, 6144))
     kernels.dequantize(matrix, dtype)
     for weight in (matrix, empty(2048, 6144), empty(96, 6144)):
         kernels.matmul(empty(2, 6144), weight, empty(2, weight.shape[0]))
-    kernels.top_k(empty(2, 151936, dtype=torch.float32), 64)
+    for rows in (16, 64):
+        stream = Stream(empty(rows, 2048), empty(rows, 2048))
+        stream = kernels.fused.write(stream, empty(rows, 6144), Linear(empty(2048, 6144)), empty(2048))
+        kernels.fused.read(stream, Linear(empty(12288, 2048)), 1e-6, gated=True)
+    progress = Progress(slots, index, index, angles, index, index, angles, empty(2, 9, 64, dtype=torch.int32))
+    for filters in ({"top_p": 0.8}, {"top_k": 64}):
+        picked = pick(empty(2, 151936, dtype=torch.float32), angles, Sampling(1, **filters), kernels)
+    kernels.open_step(progress, index)
+    kernels.close_step(progress, index, picked)
     logits = empty(2, 151936)
     through(*kernels.token_stats(logits.clone(), index, kernels.cutoffs(logits, Sampling(1, top_p=0.8)), 0.7))
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from qgre.adapters.torch_engine import plain
-from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
+from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Linear, Picked, Progress, Rotation, Stream
+from qgre.adapters.torch_engine.picking import draw_uniforms, pick
 from qgre.domain.records import Sampling
 from tests.support.backends import KERNELS, relative_error
 
@@ -60,24 +61,37 @@ def test_rotate_and_its_cache_write(backend, normed):
     assert cache.count_nonzero() == rotated[:, 9:].count_nonzero()
 
 
-@pytest.mark.parametrize(("queries", "keys", "width", "lanes"), [(9, 3, 48, 3), (2, 1, 128, 2), (8, 8, 16, 3)])
-def test_cached_attention_reads_only_each_rows_slots(backend, queries, keys, width, lanes):
+@pytest.mark.parametrize(
+    ("queries", "keys", "width", "lengths", "normed"),
+    [(9, 3, 48, [300, 7, 130], True), (2, 1, 128, [300, 1], True), (8, 8, 16, [2, 17, 130], False)],
+)
+def test_cached_attention_stores_the_new_token_and_reads_only_each_rows_slots(
+    backend, queries, keys, width, lengths, normed
+):
     device = backend.device
     table = torch.randperm(900, device=device).view(3, 300).int()
-    table[:, :5] = table[0, :5].clone()
-    rows, lengths = torch.tensor([2, 0, 1][:lanes], device=device), torch.tensor([300, 7, 130][:lanes], device=device)
-    cache = torch.full((2 * keys, 900, width), torch.nan, device=device, dtype=backend.dtype)
+    rows, lengths = torch.tensor([2, 0, 1][: len(lengths)], device=device), torch.tensor(lengths, device=device)
+    shared = min(5, int(lengths.min()) - 1)
+    table[:, :shared] = table[0, :shared].clone()
+    before = torch.full((2 * keys, 900, width), torch.nan, device=device, dtype=backend.dtype)
     for row, length in zip(rows, lengths, strict=True):
-        cache[:, table[row, :length]] = random(backend, 2 * keys, int(length), width)
-    qkv = random(backend, lanes, queries + 2 * keys, width)
+        before[:, table[row, : length - 1]] = random(backend, 2 * keys, int(length) - 1, width)
+    qkv = random(backend, len(rows), queries + 2 * keys, width)
+    gains = random(backend, queries + keys, width) if normed else None
+    angles = torch.randn(300, width // 2, device=device)
 
+    after, own = before.clone(), angles[lengths - 1]
+    write = CacheWrite(after, table[rows, lengths - 1].long())
+    turned = plain.rotate(qkv, Rotation(own.cos(), own.sin(), queries, 1e-6), gains, write).float()
     expected = []
     for lane, (row, length) in enumerate(zip(rows, lengths, strict=True)):
-        key, value = cache[:, table[row, :length]].float().repeat_interleave(queries // keys, 0).chunk(2)
-        expected.append(((qkv[lane, :queries, None].float() @ key.mT / width**0.5).softmax(-1) @ value).flatten())
+        key, value = after[:, table[row, :length]].float().repeat_interleave(queries // keys, 0).chunk(2)
+        expected.append(((turned[lane, :queries, None] @ key.mT / width**0.5).softmax(-1) @ value).flatten())
     for ops in (backend.ops, plain):
-        actual = ops.cached_attention(table, rows, lengths)(qkv, cache)
-        assert relative_error(actual, torch.stack(expected)) < bound(backend)
+        cache, rotations = before.clone(), Rotation(angles.cos(), angles.sin(), queries, 1e-6)
+        actual = ops.cached_attention(table, rows, lengths, rotations)(qkv, gains, cache)
+        assert relative_error(actual, torch.stack(expected)) < bound(backend) * (1 if backend.exact else 2)
+        torch.testing.assert_close(cache, after, equal_nan=True)
 
 
 @pytest.mark.parametrize("rows", [1, 19, 70])
@@ -90,12 +104,33 @@ def test_four_bit_products(backend, rows):
     assert relative_error(backend.ops.matmul(x, matrix), x.float() @ dense.T) < bound(backend)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 24, 300), (5, 1000, 40), (16, 2048, 96), (17, 64, 64)])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 24, 300), (5, 1000, 40), (16, 2048, 96), (17, 64, 64), (70, 64, 64)])
 def test_dense_products_alone_and_added_to_another(backend, rows, inputs, outputs):
     x, weight, onto = random(backend, rows, inputs), random(backend, outputs, inputs), random(backend, rows, outputs)
     expected = x.float() @ weight.float().T
     assert relative_error(backend.ops.matmul(x, weight), expected) < bound(backend)
     assert relative_error(backend.ops.matmul(x, weight, 30 * onto), expected + 30 * onto) < bound(backend)
+
+
+@pytest.mark.parametrize(("rows", "width", "inner", "extras"), [(3, 200, 72, True), (40, 128, 1088, False)])
+def test_fused_products_are_a_residual_sum_a_norm_and_swiglu(backend, rows, width, inner, extras):
+    def layer(x, outputs):
+        """Its parts for an input, and its output for the same input scaled."""
+        weight, adapter = (random(backend, outputs, x.shape[1]) / x.shape[1] ** 0.5 for _ in range(2))
+        bias = random(backend, outputs)
+        if not extras:
+            return Linear(weight), lambda normed: normed @ weight.float().T
+        return Linear(weight, x @ adapter.T, bias), lambda normed: normed @ (weight.float() + adapter).T + bias
+
+    x, residual, gain = random(backend, rows, inner), 30 * random(backend, rows, width), random(backend, width)
+    down, apply_down = layer(x, width)
+    normed, summed = plain.add_norm(apply_down(x.float()), residual.float(), gain, 1e-6)
+    stream = backend.ops.fused.write(Stream(residual, residual), x, down, gain)
+    assert relative_error(stream.residual, summed) < bound(backend)
+    up, apply_up = layer(stream.gained, 2 * inner)
+    assert relative_error(backend.ops.fused.read(stream, up, 1e-6), apply_up(normed)) < bound(backend)
+    gated = backend.ops.fused.read(stream, up, 1e-6, gated=True)
+    assert relative_error(gated, plain.swiglu(apply_up(normed))) < bound(backend)
 
 
 @pytest.mark.parametrize(("vocabulary", "k"), [(7, 7), (333, 1), (9001, 20), (20_000, 64)])
@@ -134,3 +169,47 @@ def test_token_stats(backend, vocabulary, truncated):
     targets = torch.tensor([0, vocabulary - 1, 17, int(logits[3].argmax())], device=backend.device)
     cutoffs = plain.cutoffs(logits, Sampling(1, top_p=0.8)) if truncated else None
     check(backend, lambda ops, logits: ops.token_stats(logits, targets, cutoffs, 0.7), logits)
+
+
+@pytest.mark.parametrize("vocabulary", [200, 9001])
+@pytest.mark.parametrize(
+    "filters", [{}, {"min_p": 0.05}, {"top_k": 1}, {"top_k": 20, "top_p": 0.8}, {"top_k": 32, "min_p": 0.2}], ids=str
+)
+def test_the_same_numbers_draw_the_same_tokens(backend, vocabulary, filters):
+    logits, sampling = 3 * torch.randn(6, vocabulary, device=backend.device), Sampling(1, temperature=0.7, **filters)
+    uniforms = draw_uniforms(6, 1, 0, logits.device)[:, 0]
+    uniforms[0], uniforms[1] = 0, 1 - 2**-24
+    logits[1, -1] = logits[1].max() - 0.1
+    actual, expected = (pick(logits, uniforms, sampling, ops) for ops in (backend.ops, plain))
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("filters", [{}, {"top_k": 20}], ids=str)
+def test_logits_that_are_not_numbers_still_draw_a_token_of_the_vocabulary(backend, filters):
+    logits = torch.full((2, 333), torch.nan, device=backend.device)
+    picked = pick(logits, torch.rand(2, 2, device=backend.device), Sampling(1, **filters), backend.ops)
+    assert all(0 <= token < 333 for token in picked.tokens.tolist()) and not picked.logprobs.isfinite().any()
+
+
+@pytest.mark.parametrize(("lanes", "width"), [(5, 0), (9, 3)])
+def test_a_step_opens_and_closes_alike(backend, lanes, width):
+    def integers(high, *shape, dtype=torch.int64):
+        return torch.randint(high, shape, device=backend.device, dtype=dtype)
+
+    def floats(*shape):
+        return torch.rand(shape, device=backend.device)
+
+    start = Progress(
+        *(integers(99, 12, 16, dtype=torch.int32), integers(99), integers(3, 12, 4), floats(12, 7, 2), integers(2, 9)),
+        *(integers(9, 12, 7), floats(12, 7), integers(9, 12, 7, width, dtype=torch.int32)),
+    )
+    rows = torch.randperm(12, device=backend.device)[:lanes]
+    picked = Picked(integers(9, lanes), floats(lanes), integers(9, lanes, width) if width else None)
+    results = []
+    for ops in (backend.ops, plain):
+        progress = Progress(*map(torch.clone, start))
+        results.append((ops.open_step(progress, rows), progress))
+        ops.close_step(progress, rows, picked)
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+    assert 0 < results[0][1].used - start.used < lanes

@@ -3,11 +3,14 @@
 No kernel is specialised on a batch's size or length, so a new one compiles nothing.
 """
 
+from qgre.adapters.kernels import fused
 from qgre.adapters.kernels.attention import cached_attention
 from qgre.adapters.kernels.cutoffs import cutoffs
+from qgre.adapters.kernels.draw import draw, draw_among
 from qgre.adapters.kernels.four_bit import dequantize
 from qgre.adapters.kernels.matmul import matmul
 from qgre.adapters.kernels.norm import add_norm
+from qgre.adapters.kernels.progress import close_step, open_step
 from qgre.adapters.kernels.rotary import rotate
 from qgre.adapters.kernels.swiglu import swiglu
 from qgre.adapters.kernels.token_stats import token_stats
@@ -16,9 +19,14 @@ from qgre.adapters.kernels.top_k import top_k
 __all__ = [
     "add_norm",
     "cached_attention",
+    "close_step",
     "cutoffs",
     "dequantize",
+    "draw",
+    "draw_among",
+    "fused",
     "matmul",
+    "open_step",
     "rotate",
     "swiglu",
     "token_stats",

@@ -1,6 +1,4 @@
-"""One new token's attention over the KV cache, reading only each row's live length."""
-
-from collections.abc import Callable
+"""One new token's attention over the KV cache, reading only each row's live length. It also rotates and stores that token."""
 
 import torch
 import triton
@@ -9,30 +7,71 @@ from torch import Tensor
 
 from qgre.adapters.kernels import overlap
 from qgre.adapters.kernels.overlap import LINE
+from qgre.adapters.torch_engine.ops import CachedAttention, Rotation
 
 _MOST_SPLITS = 32
 _PROGRAMS_A_PROCESSOR = 1
 _TILE_BYTES = 16384
 _WARPS = 4
 _STAGES = 5
+_LATE = False
 _PREFETCH_BYTES = 4 * 2**20
+
+
+@triton.jit
+def _with_twins(heads, head, real, column, WIDTH: tl.constexpr):
+    """Each number of some heads, and the one half a head away with which it turns."""
+    twin = (column + WIDTH // 2) % WIDTH
+    own = tl.load(heads + head * WIDTH + column, real, other=0.0)
+    return own, tl.load(heads + head * WIDTH + twin, real, other=0.0)
+
+
+@triton.jit
+def _factors(cos, sin, gains, head, real, column, WIDTH: tl.constexpr):
+    """What a number and its twin are multiplied by."""
+    sin *= tl.where(column < WIDTH // 2, -1.0, 1.0)
+    if gains is None:
+        return cos, sin
+    else:
+        own, twin = _with_twins(gains, head, real, column, WIDTH)
+        return cos * own, sin * twin
+
+
+@triton.jit
+def _rotated(own, twin, cos, sin, eps, NORMED: tl.constexpr, WIDTH: tl.constexpr):
+    wide = own.to(tl.float32)
+    turned = wide * cos + twin * sin
+    if NORMED:
+        turned *= tl.rsqrt(tl.sum(wide * wide, 1, keep_dims=True) / WIDTH + eps)
+    return turned.to(own.dtype)
 
 
 @triton.jit(do_not_specialize=["capacity", "ahead"])
 def _attend(
-    qkv, cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale, ahead,
+    qkv, gains, cosines, sines, eps, cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale, ahead,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr,
     GROUP_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+    LATE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The queries of one key head, over one split of one row's past.
+    """The queries of one key head, over one split of one row's past. The first split also takes the new token.
 
     The table and the lengths are set before a step's first layer, so they are read without waiting.
     """
     key_head, split, lane = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     length = tl.load(lengths + lane).to(tl.int32)
+    past = tl.maximum(length - 1, 0)
     slots = table + tl.load(rows + lane) * table_width
-    span = tl.cdiv(tl.cdiv(length, tl.num_programs(1)), 16) * 16
-    end = tl.minimum((split + 1) * span, length)
+    newest = tl.load(slots + past).to(tl.int64)
+    span = tl.cdiv(tl.cdiv(past, tl.num_programs(1)), 16) * 16
+    end = tl.minimum((split + 1) * span, past)
+    column = tl.arange(0, WIDTH_BLOCK)[None, :]
+    angle = past * (WIDTH // 2) + column % (WIDTH // 2)
+    cos, sin = tl.load(cosines + angle), tl.load(sines + angle)
+    member = tl.arange(0, GROUP_BLOCK)
+    head = key_head * (QUERIES // KEYS) + member
+    real = (member < QUERIES // KEYS)[:, None] & (column < WIDTH)
+    query_cos, query_sin = _factors(cos, sin, gains, head[:, None], real, column, WIDTH)
+    key_cos, key_sin = _factors(cos, sin, gains, QUERIES + key_head, column < WIDTH, column, WIDTH)
     if OVERLAP:
         LINE_ITEMS: tl.constexpr = LINE * 8 // cache.dtype.element_ty.primitive_bitwidth
         for start in range(split * span, tl.minimum(end, split * span + ahead), 128):
@@ -40,13 +79,13 @@ def _attend(
             for item in tl.static_range(0, WIDTH, LINE_ITEMS):
                 overlap.prefetch(cache + (key_head.to(tl.int64) * capacity + slot) * WIDTH + item)
                 overlap.prefetch(cache + ((key_head + KEYS).to(tl.int64) * capacity + slot) * WIDTH + item)
-    overlap.wait(OVERLAP)
+    overlap.wait(OVERLAP, LATE)
 
-    member = tl.arange(0, GROUP_BLOCK)
-    head = key_head * (QUERIES // KEYS) + member
-    column = tl.arange(0, WIDTH_BLOCK)[None, :]
-    real = (member < QUERIES // KEYS)[:, None] & (column < WIDTH)
-    query = tl.load(qkv + (lane * (QUERIES + 2 * KEYS) + head[:, None]) * WIDTH + column, real, other=0.0)
+    heads = qkv + lane * (QUERIES + 2 * KEYS) * WIDTH
+    query, query_twins = _with_twins(heads, head[:, None], real, column, WIDTH)
+    new_key, key_twins = _with_twins(heads, QUERIES + key_head, column < WIDTH, column, WIDTH)
+    new_value = tl.load(heads + (QUERIES + KEYS + key_head) * WIDTH + column, column < WIDTH, other=0.0)
+    query = _rotated(query, query_twins, query_cos, query_sin, eps, gains is not None, WIDTH)
     keys = cache + key_head.to(tl.int64) * capacity * WIDTH + column
     values = cache + (key_head + KEYS).to(tl.int64) * capacity * WIDTH + column
 
@@ -66,6 +105,18 @@ def _attend(
         mass = mass * fade + tl.sum(weight, 1)
         total = total * fade[:, None] + tl.dot(weight.to(value.dtype), value, input_precision="ieee")
         peak = new_peak
+    overlap.release(OVERLAP, LATE)
+
+    if (split == 0) & (length > 0):
+        turned_key = _rotated(new_key, key_twins, key_cos, key_sin, eps, gains is not None, WIDTH)
+        tl.store(keys + newest * WIDTH, turned_key, column < WIDTH)
+        tl.store(values + newest * WIDTH, new_value, column < WIDTH)
+        own_score = tl.sum(query.to(tl.float32) * turned_key.to(tl.float32), 1) * scale
+        last_peak = tl.maximum(peak, own_score)
+        own_weight, last_fade = tl.exp(own_score - last_peak), tl.exp(peak - last_peak)
+        mass = mass * last_fade + own_weight
+        total = total * last_fade[:, None] + own_weight[:, None] * new_value
+        peak = last_peak
 
     mass = tl.maximum(mass, 1e-30)  # an empty split, or an idle lane
     entry = (lane * QUERIES + head) * tl.num_programs(1) + split
@@ -90,8 +141,8 @@ def _combine(
     tl.store(out + head * WIDTH + column, tl.sum(parts * weight[:, None], 0) / tl.sum(weight), column < WIDTH)
 
 
-def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-    def attend(qkv: Tensor, cache: Tensor) -> Tensor:
+def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor, rotations: Rotation) -> CachedAttention:
+    def attend(qkv: Tensor, gains: Tensor | None, cache: Tensor) -> Tensor:
         lanes, heads, width = qkv.shape
         keys = len(cache) // 2
         queries = heads - 2 * keys
@@ -105,11 +156,12 @@ def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[
             partial = qkv.new_empty(lanes * queries, splits, width, dtype=torch.float32)
             log_mass = qkv.new_empty(lanes * queries, splits, dtype=torch.float32)
         _attend[(keys, splits, lanes)](
-            qkv, cache, table, rows, lengths, partial, log_mass, table.shape[1], cache.shape[1], width**-0.5, ahead,
+            qkv, gains, rotations.cos, rotations.sin, rotations.eps,
+            cache, table, rows, lengths, partial, log_mass, table.shape[1], cache.shape[1], width**-0.5, ahead,
             QUERIES=queries, KEYS=keys, WIDTH=width,
             GROUP_BLOCK=max(16, 1 << (queries // keys - 1).bit_length()), WIDTH_BLOCK=width_block,
             BLOCK=max(16, min(128, _TILE_BYTES // (width_block * qkv.element_size()))),
-            num_warps=_WARPS, num_stages=_STAGES, **options,
+            LATE=_LATE, num_warps=_WARPS, num_stages=_STAGES, **options,
         )  # fmt: skip
         if splits > 1:
             _combine[(lanes * queries,)](

@@ -29,10 +29,17 @@ def overlapping(device: torch.device) -> dict[str, Any]:
 
 
 @triton.jit
-def wait(OVERLAP: tl.constexpr) -> None:
+def wait(OVERLAP: tl.constexpr, LATE: tl.constexpr = False) -> None:
     """For the kernel before to finish; then the next may start."""
     if OVERLAP:
         gdc_wait()
+        if not LATE:
+            gdc_launch_dependents()
+
+
+@triton.jit
+def release(OVERLAP: tl.constexpr, LATE: tl.constexpr) -> None:
+    if OVERLAP and LATE:
         gdc_launch_dependents()
 
 

@@ -14,8 +14,8 @@ from qgre.adapters.torch_engine.generic.sync import LayerStandIns
 from qgre.adapters.torch_engine.limits import token_limit
 from qgre.adapters.torch_engine.memory import Memory, out_of_memory, ran_out
 from qgre.adapters.torch_engine.model import LoraModel
-from qgre.adapters.torch_engine.ops import Ops
-from qgre.adapters.torch_engine.picking import Picked, draw_uniforms, penalise, pick
+from qgre.adapters.torch_engine.ops import Ops, Picked
+from qgre.adapters.torch_engine.picking import draw_uniforms, penalise, pick
 from qgre.domain.records import Completion, Sampling, TokenIds
 
 _MOST_ROWS = 64

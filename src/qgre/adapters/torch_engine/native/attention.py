@@ -37,7 +37,7 @@ class PackedAttention:
         ]
         self._attend = self._flash if flash else self._by_segment
 
-    def __call__(self, layer: int, qkv: Tensor) -> Tensor:
+    def __call__(self, qkv: Tensor) -> Tensor:
         key_heads = (qkv.shape[1] - self._query_heads) // 2
         if self._visible is None:
             query, key, value = qkv.split([self._query_heads, key_heads, key_heads], dim=1)

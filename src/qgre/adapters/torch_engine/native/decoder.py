@@ -16,7 +16,7 @@ from qgre.adapters.torch_engine.native.graphs import Graphs
 from qgre.adapters.torch_engine.native.packing import Packing
 from qgre.adapters.torch_engine.native.rows import Row
 from qgre.adapters.torch_engine.native.stack import Stack, Weights
-from qgre.adapters.torch_engine.ops import CacheWrite
+from qgre.adapters.torch_engine.ops import CacheWrite, Progress
 from qgre.adapters.torch_engine.picking import kept_width, penalise, pick
 from qgre.domain.records import Sampling
 
@@ -53,18 +53,20 @@ class Decoder:
 
         shape = len(stack.base), 2 * stack.key_heads, size.slots + 1, stack.head_width
         self._cache = torch.empty(shape, dtype=stack.dtype, device=stack.device).unbind()
-        self._table = zeros(rows, size.length, dtype=torch.int32)
-        self._used = zeros()
+        self._rotations = stack.rotation(torch.arange(size.length, device=stack.device))
         self._lanes = zeros(_bucket(size.rows))
-        self._cursors = zeros(rows, 4)
-        """For each row: its last token, that token's position, how many it has drawn, and how many it still may."""
-        self._uniforms = zeros(rows, outputs, 2, dtype=torch.float32)
-        self._tokens = zeros(rows, outputs)
-        self._logprobs = zeros(rows, outputs, dtype=torch.float32)
-        self._kept = zeros(rows, outputs, kept_width(sampling, head.vocabulary), dtype=torch.int32)
+        self._progress = Progress(
+            table=zeros(rows, size.length, dtype=torch.int32),
+            used=zeros(),
+            cursors=zeros(rows, 4),
+            uniforms=zeros(rows, outputs, 2, dtype=torch.float32),
+            goes_on=zeros(head.vocabulary) + 1,
+            tokens=zeros(rows, outputs),
+            logprobs=zeros(rows, outputs, dtype=torch.float32),
+            kept=zeros(rows, outputs, kept_width(sampling, head.vocabulary), dtype=torch.int32),
+        )
+        self._progress.goes_on[[token for token in sampling.stop_token_ids if token < head.vocabulary]] = 0
         self._seen = zeros(rows, head.vocabulary, dtype=torch.bool) if sampling.repetition_penalty != 1 else None
-        self._goes_on = zeros(head.vocabulary) + 1
-        self._goes_on[[token for token in sampling.stop_token_ids if token < head.vocabulary]] = 0
 
     def extend(self, rows: Sequence[Row], prefills: Sequence[tuple[slice, Packing]]) -> None:
         """Decode until every row has finished, or the cache is full."""
@@ -84,7 +86,7 @@ class Decoder:
                 self._step(len(live))
             else:
                 self._graphs.repeat(self._step, _bucket(len(live)), min(steps, _STEPS_BETWEEN_LOOKS))
-            drawn, remaining = self._cursors[: len(rows), 2:].T.tolist()
+            drawn, remaining = self._progress.cursors[: len(rows), 2:].T.tolist()
         self._unload(rows, drawn)
 
     def _prefill(self, prefills: Sequence[tuple[slice, Packing]], rows: int) -> int:
@@ -98,49 +100,37 @@ class Decoder:
         table = np.zeros((rows, max(map(len, paths))), dtype=np.int32)
         for row, path in zip(table, paths, strict=True):
             row[: len(path)] = path
-        self._table[:rows, : table.shape[1]] = torch.from_numpy(table).to(self._stack.device)
+        self._progress.table[:rows, : table.shape[1]] = torch.from_numpy(table).to(self._stack.device)
         return used
 
     def _load(self, rows: Sequence[Row], used: int) -> None:
-        self._used.fill_(used)
+        self._progress.used.fill_(used)
         cursors = [(row.sequence[-1], len(row.sequence) - 1, 0, row.remaining) for row in rows]
-        self._cursors[: len(rows)].copy_(torch.tensor(cursors))
+        self._progress.cursors[: len(rows)].copy_(torch.tensor(cursors))
         for index, row in enumerate(rows):
-            self._uniforms[index, : row.remaining] = row.uniforms[len(row.tokens) : row.limit]
+            self._progress.uniforms[index, : row.remaining] = row.uniforms[len(row.tokens) : row.limit]
             if self._seen is not None:
                 self._seen[index].zero_().index_fill_(0, torch.tensor(row.sequence, device=self._seen.device), True)
 
-    def _step(self, lanes: int) -> None:
-        stack, rows = self._stack, self._lanes[:lanes]
-        last, position, drawn, remaining = self._cursors[rows].unbind(1)
-        active = remaining.clamp(max=1)
-        taken = active.cumsum(0)
-        slots = (self._used + taken) * active
-        self._used += taken[-1]
-        self._table[rows, position] = slots.int()
-        attend = stack.ops.cached_attention(self._table, rows, (position + 1) * active)
-        writes = [CacheWrite(cache, slots) for cache in self._cache]
-        hidden = stack.forward(
-            last, position, self._weights, lambda layer, qkv: attend(qkv, self._cache[layer]), writes
+    def _step(self, count: int) -> None:
+        ops, rows = self._stack.ops, self._lanes[:count]
+        lanes = ops.open_step(self._progress, rows)
+        attend = ops.cached_attention(self._progress.table, rows, lanes.lengths, self._rotations)
+        hidden = self._stack.decode(
+            lanes.tokens, self._weights, lambda layer, qkv, gains: attend(qkv, gains, self._cache[layer])
         )
         logits = self._head.sampling_logits(hidden)
         if self._seen is not None:
             logits = penalise(logits, self._seen[rows], self.sampling.repetition_penalty)
-        picked = pick(logits, self._uniforms[rows, drawn], self.sampling, stack.ops)
-
-        # A finished row keeps writing just past its end, where nothing is read.
-        self._tokens[rows, drawn] = picked.tokens
-        self._logprobs[rows, drawn] = picked.logprobs
-        if picked.kept is not None:
-            self._kept[rows, drawn] = picked.kept.int()
+        picked = pick(logits, lanes.uniforms, self.sampling, ops)
         if self._seen is not None:
-            self._seen[rows, picked.tokens] = active > 0
-        remaining = (remaining - active) * self._goes_on[picked.tokens]
-        self._cursors[rows] = torch.stack([picked.tokens, position + active, drawn + active, remaining], 1)
+            self._seen[rows, picked.tokens] = lanes.lengths > 0
+        ops.close_step(self._progress, rows, picked)
 
     def _unload(self, rows: Sequence[Row], drawn: list[int]) -> None:
-        tokens, logprobs = (out[: len(rows), : max(drawn)].cpu().numpy() for out in (self._tokens, self._logprobs))
-        kept = self._kept[: len(rows), : max(drawn)].clone()
+        progress, written = self._progress, (slice(len(rows)), slice(max(drawn)))
+        tokens, logprobs = (out[written].cpu().numpy() for out in (progress.tokens, progress.logprobs))
+        kept = progress.kept[written].clone()
         for index, (row, count) in enumerate(zip(rows, drawn, strict=True)):
             row.tokens += tuple(tokens[index, :count].tolist())
             row.logprobs += tuple(logprobs[index, :count].tolist())

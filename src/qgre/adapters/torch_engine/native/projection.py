@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qgre.adapters.torch_engine.ops import FourBit, Ops
+from qgre.adapters.torch_engine.ops import FourBit, Linear, Ops
 
 
 class Projection(NamedTuple):
@@ -23,12 +23,18 @@ class Projection(NamedTuple):
 
     def forward(self, x: Tensor, ops: Ops) -> tuple[Tensor, Tensor | None]:
         """The output, and x·aᵀ."""
-        narrow = lora = None
-        if self.a is not None and self.b is not None:
-            narrow = ops.matmul(x, self.a)
-            lora = ops.matmul(narrow, self.b)
+        lora, narrow = self._lora(x, ops)
         out = ops.matmul(x, self.weight, onto=lora)
         return out if self.bias is None else out.add_(self.bias), narrow
+
+    def at(self, x: Tensor, ops: Ops) -> Linear:
+        return Linear(self.weight, self._lora(x, ops)[0], self.bias)
+
+    def _lora(self, x: Tensor, ops: Ops) -> tuple[Tensor | None, Tensor | None]:
+        if self.a is None or self.b is None:
+            return None, None
+        narrow = ops.matmul(x, self.a)
+        return ops.matmul(narrow, self.b), narrow
 
     def dense(self, ops: Ops, dtype: torch.dtype) -> Tensor:
         return ops.dequantize(self.weight, dtype) if isinstance(self.weight, FourBit) else self.weight

@@ -1,6 +1,7 @@
-"""The decoder layers, written once for training, prefill and decoding."""
+"""The decoder layers, for training, prefill and decoding."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +13,12 @@ from qgre.adapters.torch_engine.native.attention import PackedAttention, has_fla
 from qgre.adapters.torch_engine.native.fusing import FusedLora, fuse_base
 from qgre.adapters.torch_engine.native.packing import Packing
 from qgre.adapters.torch_engine.native.projection import Projection
-from qgre.adapters.torch_engine.ops import CacheWrite, Ops, Rotation
+from qgre.adapters.torch_engine.ops import CacheWrite, Ops, Rotation, Stream
 
 Weights = Sequence[Sequence[Projection]]
 """For each layer: qkv, out, gate_up, down."""
-Attend = Callable[[int, Tensor], Tensor]
-"""From a layer's index and its rotated [tokens, heads, width] to the attention's output."""
+Attend = Callable[[int, Tensor, Tensor | None], Tensor]
+"""From a layer's index, its unrotated [tokens, heads, width] and their norms' gains to the attention's output."""
 
 
 class _Norms(NamedTuple):
@@ -58,27 +59,38 @@ class Stack:
         self, packing: Packing, weights: Weights, writes: Sequence[CacheWrite] = (), checkpointing: bool = False
     ) -> Tensor:
         tokens, positions = (torch.from_numpy(array).to(self.device) for array in (packing.tokens, packing.positions))
-        attend = PackedAttention(packing, self.query_heads, self.device, self.flash)
-        return self.forward(tokens, positions, weights, attend, writes, checkpointing)
+        attention = PackedAttention(packing, self.query_heads, self.device, self.flash)
+        rotation = self.rotation(positions)
 
-    def forward(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        weights: Weights,
-        attend: Attend,
-        writes: Sequence[CacheWrite] = (),
-        checkpointing: bool = False,
-    ) -> Tensor:
+        def attend(layer: int, qkv: Tensor, gains: Tensor | None) -> Tensor:
+            return attention(self.ops.rotate(qkv, rotation, gains, writes[layer] if writes else None))
+
+        return self._forward(tokens, weights, attend, checkpointing)
+
+    def decode(self, tokens: Tensor, weights: Weights, attend: Attend) -> Tensor:
+        """As `_forward`, but few rows take five kernels a layer: each launch leaves the memory bus idle for a moment."""
+        ops, fused, eps = self.ops, self.ops.fused, self._eps
+        if fused is None or not fused.takes(len(tokens), self.dtype, (part.weight for part in chain(*weights))):
+            return self._forward(tokens, weights, attend)
+        gains = [*(norms.before_attention for norms in self._norms), self._final_norm]
+        stream = Stream(*ops.add_norm(self._embed(tokens).to(self.dtype), None, gains[0], eps))
+        for index, ((qkv, out, gate_up, down), norms) in enumerate(zip(weights, self._norms, strict=True)):
+            heads = fused.read(stream, qkv.at(stream.gained, ops), eps).view(len(tokens), -1, self.head_width)
+            attended = attend(index, heads, norms.heads)
+            stream = fused.write(stream, attended, out.at(attended, ops), norms.before_mlp)
+            inner = fused.read(stream, gate_up.at(stream.gained, ops), eps, gated=True)
+            stream = fused.write(stream, inner, down.at(inner, ops), gains[index + 1])
+        return ops.add_norm(stream.residual, None, self._final_norm, eps)[0]
+
+    def _forward(self, tokens: Tensor, weights: Weights, attend: Attend, checkpointing: bool = False) -> Tensor:
         """Each token's hidden state after the final norm."""
-        ops, rotation = self.ops, self._rotation(positions)
+        ops = self.ops
 
         def layer(index: int, x: Tensor, residual: Tensor | None) -> Any:
             (qkv, out, gate_up, down), norms = weights[index], self._norms[index]
             x, residual = ops.add_norm(x, residual, norms.before_attention, self._eps)
-            heads = qkv.apply(x, ops).view(len(x), -1, self.head_width)
-            heads = ops.rotate(heads, rotation, norms.heads, writes[index] if writes else None)
-            x, residual = ops.add_norm(out.apply(attend(index, heads), ops), residual, norms.before_mlp, self._eps)
+            attended = attend(index, qkv.apply(x, ops).view(len(x), -1, self.head_width), norms.heads)
+            x, residual = ops.add_norm(out.apply(attended, ops), residual, norms.before_mlp, self._eps)
             return down.apply(ops.swiglu(gate_up.apply(x, ops)), ops), residual
 
         x, residual = self._embed(tokens).to(self.dtype), None
@@ -91,7 +103,7 @@ class Stack:
             x, residual = outputs
         return ops.add_norm(x, residual, self._final_norm, self._eps)[0]
 
-    def _rotation(self, positions: Tensor) -> Rotation:
+    def rotation(self, positions: Tensor) -> Rotation:
         angles = positions[:, None] * self._frequencies
         cos, sin = angles.cos(), angles.sin()
         if self._amplitude != 1:

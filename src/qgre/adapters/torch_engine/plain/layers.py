@@ -1,14 +1,12 @@
-"""`Ops` in plain PyTorch: what runs without Triton, and what the kernels are tested against."""
+"""What a decoder layer is made of."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from qgre.adapters.torch_engine.ops import CacheWrite, FourBit, Rotation
-from qgre.domain.records import Sampling
+from qgre.adapters.torch_engine.ops import CachedAttention, CacheWrite, FourBit, Rotation
 
 _FEW_ROWS = 32
 
@@ -42,8 +40,11 @@ def swiglu(gate_up: Tensor) -> Tensor:
     return F.silu(gate) * up
 
 
-def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor, rotations: Rotation) -> CachedAttention:
     """The slots that all rows share are read once, not once a row."""
+    positions = (lengths - 1).clamp(min=0)
+    rotation = rotations._replace(cos=rotations.cos[positions], sin=rotations.sin[positions])
+    newest = table[rows, positions].long()
     slots = table[rows, : int(lengths.max())].long()
     live = torch.arange(slots.shape[1], device=slots.device) < lengths[:, None]
     slots = torch.where(live, slots, slots[:, :1])  # an unwritten slot may hold NaN, which no mask hides
@@ -51,7 +52,8 @@ def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor) -> Callable[[
     shared_slots, own_slots = slots[0, :shared], slots[:, shared:]
     masked = ~live[:, None, shared:]
 
-    def attend(qkv: Tensor, cache: Tensor) -> Tensor:
+    def attend(qkv: Tensor, gains: Tensor | None, cache: Tensor) -> Tensor:
+        qkv = rotate(qkv, rotation, gains, CacheWrite(cache, newest))
         lanes, _, width = qkv.shape
         key_heads = len(cache) // 2
         query_KLGD = (qkv[:, : -2 * key_heads] * width**-0.5).unflatten(1, (key_heads, -1)).transpose(0, 1)
@@ -80,28 +82,3 @@ def matmul(x: Tensor, weight: Tensor | FourBit, onto: Tensor | None = None) -> T
         out = (weight @ x.T).T
         return out.contiguous() if onto is None else onto.add_(out)
     return F.linear(x, weight) if onto is None else onto.addmm_(x, weight.T)
-
-
-def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    return logits.topk(k)
-
-
-def cutoffs(logits: Tensor, sampling: Sampling) -> Tensor:
-    logits = logits.float()
-    bar = logits.topk(sampling.top_k).values[:, -1] if 0 < sampling.top_k < logits.shape[1] else logits.amin(-1)
-    if sampling.top_p < 1:
-        ranked = logits.masked_fill(logits < bar[:, None], -math.inf).sort(descending=True).values
-        short = (ranked / sampling.temperature).softmax(-1).cumsum(-1)[:, :-1] < sampling.top_p
-        bar = bar.maximum(ranked.gather(1, short.sum(-1, keepdim=True))[:, 0])
-    if sampling.min_p > 0:
-        bar = bar.maximum(logits.amax(-1) + sampling.temperature * math.log(sampling.min_p))
-    return bar
-
-
-def token_stats(logits: Tensor, targets: Tensor, cutoffs: Tensor | None, temperature: float) -> tuple[Tensor, Tensor]:
-    logprobs = (logits.float() / temperature).log_softmax(-1)
-    entropy = -(logprobs.exp() * logprobs).sum(-1)
-    if cutoffs is not None:
-        dropped = (logits < cutoffs[:, None]).scatter_(1, targets[:, None], False)
-        logprobs = logprobs.masked_fill(dropped, -math.inf).log_softmax(-1)
-    return logprobs.gather(1, targets[:, None])[:, 0], entropy
