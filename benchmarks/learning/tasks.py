@@ -3,7 +3,8 @@
 Worked examples are chat turns: after a system prompt full of them, a small model goes on to invent more.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 from qgre.adapters.tasks.hamiltonian import problems as mechanics
@@ -33,18 +34,26 @@ class Task(NamedTuple):
     """Of the split `train` or `heldout`."""
 
 
-def mechanics_rows(split: str, families: Collection[str], padding: str = "") -> list[Row]:
-    """`padding` ends the second worked answer only, so that the untrained model writes both kinds."""
+def mechanics_rows(split: str) -> list[Row]:
     instruction, *examples = mechanics.SYSTEM_PROMPT.split("\n\n")
-    turns = [("system", instruction)]
-    for example, ending in zip(examples, ("", padding), strict=True):
-        question, answer = example.split("\n", 1)
-        turns += [("user", question), ("assistant", answer + ending)]
-    return [_asked(row, turns) for row in mechanics.SPLITS[split]() if row["system"] in families]
+    turns = _worked(instruction, examples)
+    return [_asked(row, turns) for row in mechanics.SPLITS[split]() if row["system"] in SKILLS]
+
+
+def padded_rows(split: str) -> list[Row]:
+    """Only the second worked answer is padded. The untrained model then pads nine answers in ten."""
+    instruction, _, spring = mechanics.SYSTEM_PROMPT.split("\n\n")
+    turns = _worked(instruction, [spring.replace("5", "12").replace("8", "30"), spring + PADDING])
+    return [_asked(row, turns) for row in mechanics.SPLITS[split]() if row["system"] == "spring"]
 
 
 def hypergraph_rows(split: str) -> list[Row]:
     return [_asked(row, [("system", row["system_prompt"])]) for row in hypergraphs.SPLITS[split]()]
+
+
+def _worked(instruction: str, examples: list[str]) -> list[tuple[str, str]]:
+    pairs = (zip(("user", "assistant"), example.split("\n", 1), strict=True) for example in examples)
+    return [("system", instruction), *chain.from_iterable(pairs)]
 
 
 def _asked(row: Row, turns: list[tuple[str, str]]) -> Row:
@@ -52,7 +61,7 @@ def _asked(row: Row, turns: list[tuple[str, str]]) -> Row:
 
 
 TASKS = {
-    "hamiltonian": Task("hamiltonian", "system", 160, lambda split: mechanics_rows(split, SKILLS)),
-    "hypergraph": Task("hypergraph", "difficulty", 224, hypergraph_rows),
-    "padded": Task("hamiltonian", "system", 160, lambda split: mechanics_rows(split, ("freefall", "spring"), PADDING)),
+    "hamiltonian": Task("hamiltonian", "system", 128, mechanics_rows),
+    "hypergraph": Task("hypergraph", "difficulty", 192, hypergraph_rows),
+    "padded": Task("hamiltonian", "system", 128, padded_rows),
 }

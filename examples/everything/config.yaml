@@ -27,7 +27,7 @@ generation:
   lora_dropout_anneal_steps: 2000
 
 algorithm:
-  spo: {baseline: prompt}
+  spo: {baseline: prompt, aspiration_beta: 0.5}
   step_qualities:
     1: [q_kinetic, q_potential]
     2: [q_hamiltonian]

@@ -21,7 +21,7 @@ generation:
   max_tokens: 768
 
 algorithm:
-  spo: {baseline: family, family_column: system, aspiration_beta: 0}
+  spo: {family_column: system}
 
 training:
   total_steps: 600

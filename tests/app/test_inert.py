@@ -23,15 +23,17 @@ def inert(settings):
 
 
 def test_the_products_own_defaults_are_reported():
-    names = ("llds_coef", "clip_ratio_low", "clip_ratio_high", "frontier_amplification")
+    names = ("llds_coef", "clip_ratio_low", "clip_ratio_high", "frontier_amplification", "spo.var_aware")
     assert inert({}) == {f"algorithm.{name}" for name in names}
-    assert inert({"training.updates_per_batch": 2, "algorithm.step_qualities": {1: ["a"], 2: ["b"]}}) == set()
+    needs = {"training.updates_per_batch": 2, "algorithm.step_qualities": {1: ["a"], 2: ["b"]}}
+    assert inert(needs | {"algorithm.spo.baseline": "prompt"}) == set()
 
 
 @pytest.mark.parametrize(
     ("key", "value", "needs"),
     [
         ("algorithm.llds_coef", 0.1, {"algorithm.llds_lag": 2}),
+        ("algorithm.spo.var_lr", 0.5, {"algorithm.spo.baseline": "prompt"}),
         ("algorithm.grpo.n", 4, {"algorithm.mode": "grpo"}),
         ("algorithm.step_region_map", {1: 2}, {"algorithm.segmenter": "qwen3_xml"}),
         ("algorithm.kl_think_multiplier", 1, {"algorithm.kl_coef": 1, "algorithm.segmenter": "qwen3_xml"}),
@@ -80,7 +82,7 @@ CONTEXTS = [
         "algorithm.segmenter": "qwen3_xml",
         "algorithm.step_qualities": {1: ["a"], 2: ["b"]},
     },
-    {"algorithm.spo.baseline": "family"},
+    {"algorithm.spo.baseline": "prompt", "algorithm.spo.aspiration_beta": 0.5},
     {"algorithm.segmenter": "qwen3_xml", "algorithm.kl_coef": 0.1, "egrs.enabled": True},
     {"algorithm.length_shaping": "gr3", "algorithm.attention_constrained_advantage": True},
     {"algorithm.length_shaping": "brevity_bonus", "algorithm.kl_coef": 0.1, "algorithm.length_penalty_coef": 0.1},
@@ -88,6 +90,7 @@ CONTEXTS = [
 OPTIONS = {
     "algorithm.spo.aspiration_beta": 0.1,
     "algorithm.spo.aspiration_target": 1,
+    "algorithm.spo.rarity_boost": 3,
     "algorithm.spo.lr": 0.9,
     "algorithm.spo.var_lr": 0.9,
     "algorithm.spo.staleness_window": 3,

@@ -132,6 +132,13 @@ def test_sampler_and_trainer_see_a_hint_but_the_reward_and_evaluation_do_not(tmp
     assert run.log.steps[-1].curriculum.tiers[0].mastery < 0.1
 
 
+def test_a_step_that_only_imitates_still_logs_the_gap(tmp_path):
+    run = FakeRun(tmp_path, prompts(4, gold="T = 1"))
+    run.train(fake=FakeModel(0.01, pace=0.001), egrs=HINTS, training={"total_steps": 8})
+    assert any(frames and not any(frame.sampler_logprobs for frame in frames) for frames, *_ in run.model.updates)
+    assert [report.metrics["logprob_gap"] for report in run.log.steps] == [0.0] * 8
+
+
 def test_the_reward_does_not_see_an_echoed_hint_but_the_log_does():
     reward = FakeReward(lambda answer: Grade(0.0, {"q": 0.0}))
     [one] = Grader(reward, total_steps=1).score([rollout("Hint: 42\nNo idea.", hints={"q": "42"})], 0)

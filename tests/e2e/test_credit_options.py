@@ -85,8 +85,9 @@ def test_the_same_options_give_the_same_weights(train, plain):
     "algorithm",
     [
         {"mode": "grpo"},
-        {"spo": {"n": 2, "baseline": "family"}},
-        {"spo": {"n": 2, "aspiration_beta": 0}},
+        {"spo": {"n": 2, "baseline": "prompt"}},
+        {"spo": {"n": 2, "aspiration_beta": 0.5}},
+        {"spo": {"n": 2, "rarity_boost": 1}},
         {"credit": "sequence"},
         {"sequence_credit": 0},
         {"lambda_return": 0.8},
@@ -124,7 +125,13 @@ def test_the_frontier_changes_the_weights(train):
 
 def test_hints_change_the_weights(train):
     hinted = {"enabled": True, "hint_extractor": "generic", "hint_extractor_mapping": {"first": "gold"}}
-    assert differ(train(failing, egrs=hinted), train(failing, egrs={"enabled": True}))
+    keys = {"spo": {"n": 2, "aspiration_beta": 0.5}}  # or failures alone would have no advantage
+    assert differ(train(failing, keys, egrs=hinted), train(failing, keys, egrs={"enabled": True}))
+
+
+def test_rehearsal_changes_the_weights(train):
+    keys = {"n": 2, "baseline": "prompt", "baseline_prior": 0}
+    assert differ(train(algorithm={"spo": keys}), train(algorithm={"spo": keys | {"rehearsal_steps": 0}}))
 
 
 def test_the_exploration_bonus_raises_entropy(train):

@@ -1,24 +1,39 @@
 """The learning study takes a GPU's minutes, so its parts are tried here first."""
 
 import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from benchmarks.learning import arms, summary
+from benchmarks.learning import arms, study
 from benchmarks.learning.rewards import GRADERS
 from benchmarks.learning.tasks import PADDING, SKILLS, TASKS
 from benchmarks.learning.trial import Trial, run
 from qgre.app.container import load_config
+from qgre.app.overrides import overrides_of
 from tests.support.tiny import tiny_model
+
+SMALL = ("data.train_batch_size=2", "data.eval_limit=2", "generation.max_tokens=4")
+
+
+def config_of(task, settings):
+    return load_config(arms.base(task, "model"), overrides_of(settings))[0]
 
 
 @pytest.mark.parametrize(("task", "arm"), [(task, arm) for task in TASKS for arm in arms.arms(task)])
 def test_every_arm_spends_the_same_completions(task, arm):
-    source = arms.base(task, "model")
-    source["data"]["train_files"] = [f"task:{TASKS[task].grader}/train"]
-    config, _ = load_config(source, arms.arms(task)[arm])
+    config = config_of(task, arms.arms(task)[arm].settings)
     samples = getattr(config.algorithm, config.algorithm.mode).n
     assert config.data.train_batch_size * samples == arms.COMPLETIONS_A_STEP
+
+
+def test_the_shipped_defaults_are_the_ones_that_were_studied():
+    assert config_of("hypergraph", arms.DEFAULTS) == config_of("hypergraph", {})
+    switches = {"egrs.enabled": True, "egrs.hint_extractor": "hamiltonian"}
+    assert config_of("hamiltonian", arms.HINTS) == config_of("hamiltonian", switches)
 
 
 def test_eight_families_are_asked_after_two_worked_examples():
@@ -31,16 +46,38 @@ def test_eight_families_are_asked_after_two_worked_examples():
 @pytest.mark.parametrize("ending", ["", PADDING])
 def test_padding_costs_an_answer_nothing_but_length(ending):
     row = TASKS["padded"].rows("train")[0]
-    answer = f"T={row['T_expr']}\nV={row['V_expr']}\nH={row['H_expr']}\ndy/dt={row['dqdt']}\ndp/dt={row['dpdt']}"
+    answer = f"T={row['T_expr']}\nV={row['V_expr']}\nH={row['H_expr']}\ndx/dt={row['dqdt']}\ndp/dt={row['dpdt']}"
     assert GRADERS["hamiltonian"](answer + ending, row).reward == 1
 
 
-def test_a_trial_runs_and_is_summarised(tmp_path, capsys):
-    small = ("data.train_batch_size=2", "data.eval_limit=2", "generation.max_tokens=4", "training.reward_workers=1")
-    result = run(Trial("padded", "family+gr3", 1e-3, 1, 2, 1, str(tiny_model(tmp_path / "model")), small))
-    (results := tmp_path / "results.jsonl").write_text(json.dumps(result))
-    [curve] = (curves := summary.read_curves(results)).values()
-    assert curve.completions == [0, 2, 4] and curve.reaches(0) == 0 and curve.reaches(1) is None
-    summary.print_table(curves)
-    summary.print_measures(curves)
-    assert "| q_potential | 0.00 |" in capsys.readouterr().out
+def test_a_trial_records_each_evaluation(tmp_path):
+    result = run(Trial("padded", "defaults+gr3", 1e-3, 1, 9, str(tiny_model(tmp_path / "model")), SMALL))
+    assert [point["completions"] for point in result["evaluations"]] == [0, 16, 18]
+    assert len(result["surprisal_by_step"]) == 9 and result["engine"].startswith("engine: torch on cpu")
+    assert sum(shape["count"] for shape in result["commonest_last_answers"]["spring"]) == 2
+
+
+def test_the_rate_that_ends_best_gets_the_seeds_and_nothing_is_run_twice(tmp_path, monkeypatch):
+    curves, ran = dict(zip(arms.RATES, [(0, 0.1, 0.2, 0.3), (0, 0.2, 0.4, 0.5), (0, 0.9, 0.4, 0.4)], strict=True)), []
+
+    def pretend(trial):
+        ran.append((trial.lr, trial.seed, trial.steps))
+        return trial._asdict() | {"evaluations": [{"score": score} for score in curves[trial.lr]]}
+
+    monkeypatch.setattr(study, "run", pretend)
+    for _ in range(2):
+        with ThreadPoolExecutor(1) as pool:
+            study.study_arm("hamiltonian", "spo", folder=tmp_path, model="model", overrides=(), pool=pool)
+    assert ran == [(lr, 0, 32) for lr in arms.RATES] + [(arms.RATES[1], seed, 48) for seed in (1, 2, 3)]
+
+
+@pytest.mark.long
+def test_the_command_runs_an_arm_in_other_processes(tmp_path):
+    flags = [f"--model={tiny_model(tmp_path / 'model')}", "--workers=2", *(f"--set={each}" for each in SMALL)]
+    command = [sys.executable, "-m", "benchmarks.learning.study", tmp_path, "padded:grpo+brevity_bonus", *flags]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    assert sorted(json.loads(line)["seed"] for line in (tmp_path / "padded.jsonl").read_text().splitlines()) == [
+        1,
+        2,
+        3,
+    ]

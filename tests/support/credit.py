@@ -11,6 +11,8 @@ from qgre.app.credit import compose_credit
 from qgre.domain.ports import Reading
 from qgre.domain.records import Completion, Decoded, Draw, Grade, Placement, Prompt, Rollout, Scored
 
+PLAIN_SPO = {"baseline": "prompt", "rarity_boost": 1, "rehearsal_steps": 0}
+
 
 def rollout(tokens="abcd", *, stop=False, prompt="p", metadata=None, group=0, hints=None, **placement):
     """Each item of `tokens` is one token's text; ids are positions."""
@@ -71,9 +73,9 @@ def config_of(**sections):
 
 
 def assigner(*, reader=None, critic=None, spo=None, egrs=None, vprm=None, training=None, **algorithm):
-    """Aspiration is off unless asked for, so that A is plainly r − V."""
+    """Unless more is asked for, A is plainly r minus the prompt's own average."""
     config = config_of(
-        algorithm={**algorithm, "spo": {"aspiration_beta": 0, **(spo or {})}},
+        algorithm={**algorithm, "spo": PLAIN_SPO | (spo or {})},
         egrs={"enabled": True, **egrs} if egrs is not None else {},
         vprm={"enabled": critic is not None, **(vprm or {})},
         training=training or {},

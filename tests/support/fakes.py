@@ -89,6 +89,7 @@ class FakeModel:
         gaps = [
             abs(ours - theirs)
             for frame in frames
+            if frame.sampler_logprobs
             for ours, theirs in zip(
                 self._logprobs(self.abilities, frame.input_ids[: frame.start + 1], frame.targets),
                 frame.sampler_logprobs,
@@ -97,7 +98,7 @@ class FakeModel:
         ]
         for topic in sorted({_topic(frame.input_ids) for frame in frames}):
             self.abilities[topic] = min(0.999, max(0.001, self.abilities.get(topic, self.initial) + self.pace))
-        return UpdateReport("applied", sum(gaps) / len(gaps))
+        return UpdateReport("applied", sum(gaps) / len(gaps) if gaps else None)
 
     def dump(self):
         return {"abilities": json.dumps(self.abilities, sort_keys=True).encode()}

@@ -36,6 +36,7 @@ _CHANGES = {
     # Many stop tokens, so that completions differ in length.
     "generation": {"max_tokens": 10, "stop_token_ids": list(range(2, 20))},
     "algorithm": {
+        "spo": {"baseline": "prompt", "aspiration_beta": 0.5, "baseline_prior": 0.1},  # so that a success surprises
         "min_completion_tokens": 2,
         "label_segmenter": {
             "default_region": "THINK",
@@ -44,7 +45,7 @@ _CHANGES = {
     },
     "training": {
         "total_steps": STEPS,
-        "seed": 5,  # under which a phase opens in each half of the run
+        "seed": 16,  # under which a phase opens, and a lesson is rehearsed, in each half of the run
         "lr": 0.003,
         "save_freq": 2,
         "eval_freq": 5,

@@ -6,10 +6,9 @@ with open_container(config) as container:
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import Any, cast
 
 from dependency_injector import containers, providers
@@ -49,8 +48,7 @@ def _adapter(reference: str) -> Callable[..., Any]:
     return call
 
 
-load_config: Callable[[str | Path | Mapping[str, Any], Sequence[str]], tuple[Config, list[Notice]]]
-load_config = _adapter("config_file:load_config")
+load_config: Callable[..., tuple[Config, list[Notice]]] = _adapter("config_file:load_config")
 dump_config: Callable[[Config], str] = _adapter("config_file:dump_config")
 find_run = _adapter("run_folder:RunFolder.find")
 

@@ -19,7 +19,9 @@ from qgre.domain.credit.hints import HintExtractor, Hints
 from qgre.domain.credit.length import AcrossVisits, BrevityBonus, Gr3, LengthPenalty, within_groups
 from qgre.domain.credit.ownership import OwnRegions, own_spans
 from qgre.domain.credit.prompt_baselines import PromptBaselines
+from qgre.domain.credit.rarity import Rarity
 from qgre.domain.credit.reading import ReadPolicy
+from qgre.domain.credit.rehearsal import Rehearsal
 from qgre.domain.credit.segments import FORMAT, THINK, UNIFORM, Segmenter
 from qgre.domain.credit.sheet import Stage
 from qgre.domain.credit.short import ShortCompletions
@@ -81,6 +83,8 @@ class _Recipe:
         yield from (stage for stage in (self.eric, self.egrs, self.hints) if stage)
         if self.hints and (egrs := self.config.egrs).hint_transfer:
             yield HintTransfer(egrs.hint_transfer * self.algorithm.advantage_scale, egrs.reward_threshold)
+        if self.algorithm.mode == "spo" and self.algorithm.spo.rehearsal_steps:
+            yield self._keep("rehearsal", Rehearsal(self.algorithm.spo.rehearsal_steps))
         yield from self._anchors()
         yield from idle_warnings(self.config)
 
@@ -117,6 +121,8 @@ class _Recipe:
 
     def _token_advantages(self) -> Iterator[Stage]:
         algorithm = self.algorithm
+        if algorithm.mode == "spo" and algorithm.spo.rarity_boost > 1:
+            yield Rarity(algorithm.spo.rarity_boost)
         if algorithm.frontier_amplification:
             yield Frontier(algorithm.frontier_amplification)
         if algorithm.length_penalty_coef:
@@ -177,7 +183,8 @@ class _Recipe:
             return next(filter(None, (extractor(key, metadata) for key in (quality, *regions))), None)
 
         chosen = by_quality_or_region if egrs.hint_extractor == "generic" else extractor
-        return self._keep("hints", Hints(egrs, chosen, self.config.training.quality_window_size))
+        window = self.config.training.quality_window_size
+        return self._keep("hints", Hints(egrs, chosen, window, self.algorithm.spo.family_column))
 
     def _keep(self, name: str, part: Part) -> Part:
         self.parts[name] = part

@@ -43,14 +43,16 @@ def _mode(config: Config) -> Iterator[Finding]:
         yield from _changed(config, "algorithm.grpo", "*", "algorithm.mode is spo")
         return
     reason = "algorithm.mode is grpo, where the group's mean is the baseline"
-    if config.algorithm.spo.aspiration_beta:
-        yield "algorithm.spo.aspiration_beta", reason
+    spo = config.algorithm.spo
+    boosts = spo.rarity_boost > 1
+    switches = {"aspiration_beta": spo.aspiration_beta, "rarity_boost": boosts, "rehearsal_steps": spo.rehearsal_steps}
+    yield from ((f"algorithm.spo.{name}", reason) for name, on in switches.items() if on)
     if config.vprm.enabled:
         yield "vprm.enabled", reason
     yield from _changed(config, "algorithm.spo", "n aspiration_target", reason)
     yield from _changed(config, "algorithm", "spo_filter_threshold", "algorithm.mode is grpo; see grpo.filter_groups")
     for key, _ in _changed(config, "algorithm.spo", "*", reason):
-        if key != "algorithm.spo.aspiration_beta":
+        if key.removeprefix("algorithm.spo.") not in switches:
             yield key, f"{reason}; it only steers which prompts are drawn"
 
 
@@ -59,7 +61,7 @@ def _spo(config: Config) -> Iterator[Finding]:
     variance = "var_threshold var_lr min_var_ratio"
     if not spo.aspiration_beta:
         yield from _changed(config, section, "aspiration_target", "spo.aspiration_beta is 0")
-    if spo.baseline == "prompt":
+    if spo.baseline == "prompt" and not config.egrs.enabled:
         yield from _changed(config, section, "family_column", "spo.baseline is prompt")
     if not spo.var_aware:
         yield from _changed(config, section, variance, "spo.var_aware is false")

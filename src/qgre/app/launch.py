@@ -39,7 +39,7 @@ def train_from(
     """A reward given by reference is recorded in the run's config. A function cannot be, so then none is."""
     if isinstance(reward, str):
         overrides, reward = [*overrides, *overrides_of({"reward": reward})], None
-    config, notices = load_config(source, overrides)
+    config, notices = load_config(source, overrides, resuming=start != "fresh")
     with open_container(config if reward is None else replace(config, reward=None), reward) as container:
         return launch(container, start, notices, interrupts)
 

@@ -14,7 +14,7 @@ from qgre.app.weights import SamplerWeights
 from qgre.domain.curriculum import Curriculum
 from qgre.domain.frame import AlignedLossFrame, Normaliser
 from qgre.domain.ports import Learner, Logprobs
-from qgre.domain.records import Credit, Draw, Placement, Prompt, Rollout, Scored
+from qgre.domain.records import Credit, Draw, Lesson, Placement, Prompt, Rollout, Scored
 from qgre.domain.reports import Notice, StepReport, UpdateReport
 from qgre.domain.schedule import DropoutAnneal, LearningRate
 from qgre.domain.seeds import Seeds
@@ -26,6 +26,9 @@ class CreditRules(Protocol):
 
     @property
     def notices(self) -> Sequence[Notice]: ...
+
+    @property
+    def lessons(self) -> Sequence[Lesson]: ...
 
     def expected(self, prompt: Prompt, placement: Placement) -> float: ...
 
@@ -85,12 +88,15 @@ class Trainer:
         return self.credit.offer_hints(draws, self.seeds.stream(step, "hints"))
 
     def _update(self, credit: Sequence[Credit], step: int) -> UpdateReport:
-        update = self.learner.update(AlignedLossFrame.of(credit, self.normaliser), step, self.lr.at(step))
+        frames = AlignedLossFrame.of(credit, self.normaliser, self.credit.lessons)
+        only_imitates = frames and not any(frame.sampler_logprobs for frame in frames)
+        gap = self._gap(credit[0].scored.rollout) if only_imitates else None  # before the weights move
+        update = self.learner.update(frames, step, self.lr.at(step))
         if update.outcome == "applied":
             self.weights.expire()
         elif update.logprob_gap is None:
-            return replace(update, logprob_gap=self._gap(credit[0].scored.rollout))
-        return update
+            gap = self._gap(credit[0].scored.rollout)
+        return update if gap is None else replace(update, logprob_gap=gap)
 
     def _gap(self, rollout: Rollout) -> float:
         """Sampler and trainer are compared on every step, even one that trains on nothing."""

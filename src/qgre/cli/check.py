@@ -31,7 +31,7 @@ def command(source: str, reward: str | None, segmenter: str | None, overrides: t
     from qgre.app.overrides import overrides_of
 
     flags = {"reward": reward, "algorithm.segmenter": segmenter}
-    config, notices = load_config(source, [*overrides, *overrides_of(flags)])
+    config, notices = load_config(source, [*overrides, *overrides_of(flags)], resuming=True)
     with open_container(config) as container:
         found = survey(container, notices, reward=bool(config.reward))
 

@@ -1,12 +1,12 @@
 """The one place where the next-token shift happens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qgre.domain.records import Credit, PerToken, Rollout, TokenIds
+from qgre.domain.records import Credit, Lesson, PerToken, Rollout, TokenIds
 
 
 class AlignedLossFrame(Struct, frozen=True):
@@ -19,7 +19,7 @@ class AlignedLossFrame(Struct, frozen=True):
     start: int
     targets: TokenIds
     sampler_logprobs: PerToken | None
-    """None for a completion that was drawn after another context, and is imitated rather than reinforced."""
+    """None for a completion that is imitated rather than reinforced: another context or policy drew it."""
     advantages: PerToken
     weight: float = 0.0
     """Each token's share of the optimizer step's loss, so that micro-batches only add up."""
@@ -54,15 +54,20 @@ class AlignedLossFrame(Struct, frozen=True):
         return cls(context + completion[:-1], len(context) - 1, completion, None, (0.0,) * len(completion))
 
     @classmethod
-    def of(cls, credits: Sequence[Credit], normaliser: "Normaliser") -> list[Self]:
+    def of(cls, credits: Sequence[Credit], normaliser: "Normaliser", lessons: Sequence[Lesson] = ()) -> list[Self]:
         """The frames of one optimizer step.
 
         A rollout without signal gets no frame but still counts in the normaliser, so skipping it saves time and leaves
-        the gradient as it was. One whose reward failed counts for nothing.
+        the gradient as it was. One whose reward failed counts for nothing. Lessons come on top, and dilute nothing.
         """
         counted = [credit for credit in credits if credit.scored.grade.error is None]
-        weights = normaliser.weights([credit.scored.rollout.length for credit in counted])
-        return [frame for credit, weight in zip(counted, weights, strict=True) for frame in cls._from(credit, weight)]
+        weight = normaliser.over([credit.scored.rollout.length for credit in counted])
+        frames = [frame for credit in counted for frame in cls._from(credit, weight(credit.scored.rollout.length))]
+        return frames + [cls._imitating(lesson, weight(len(lesson.token_ids))) for lesson in lessons]
+
+    @classmethod
+    def _imitating(cls, lesson: Lesson, weight: float) -> Self:
+        return replace(cls._after(lesson.context_ids, lesson.token_ids), advantages=lesson.advantages, weight=weight)
 
     @classmethod
     def _from(cls, credit: Credit, weight: float) -> Iterator[Self]:
@@ -78,8 +83,8 @@ class AlignedLossFrame(Struct, frozen=True):
                 lagged_logprobs=credit.lagged_logprobs,
             )
         if credit.transfer and rollout.unhinted_context_ids:
-            unhinted = cls._after(rollout.unhinted_context_ids, rollout.completion.token_ids)
-            yield replace(unhinted, advantages=credit.transfer, weight=weight)
+            lesson = Lesson(rollout.unhinted_context_ids, rollout.completion.token_ids, credit.transfer)
+            yield cls._imitating(lesson, weight)
 
 
 _PER_TOKEN = ("sampler_logprobs", "advantages", "entropy_bonus", "kl_weights", "reference_logprobs", "lagged_logprobs")
@@ -91,13 +96,13 @@ class Normaliser(Struct, frozen=True):
     loss_type: Literal["grpo", "dr_grpo", "dapo"]
     max_tokens: int
 
-    def weights(self, lengths: Sequence[int]) -> list[float]:
-        """One token's weight, for each sequence."""
+    def over(self, lengths: Sequence[int]) -> Callable[[int], float]:
+        """From a sequence's length to the weight of one of its tokens, in a step whose rollouts have these lengths."""
+        sequences, tokens = len(lengths), sum(lengths)
         match self.loss_type:
             case "grpo":
-                return [1 / (len(lengths) * length) for length in lengths]
+                return lambda length: 1 / (sequences * length)
             case "dr_grpo":
-                return [1 / (len(lengths) * self.max_tokens) for _ in lengths]
+                return lambda _: 1 / (sequences * self.max_tokens)
             case "dapo":
-                tokens = sum(lengths)
-                return [1 / tokens for _ in lengths]
+                return lambda _: 1 / tokens

@@ -141,3 +141,11 @@ class Credit(Struct, frozen=True):
     lagged_logprobs: PerToken | None = None
     transfer: PerToken | None = None
     """Advantages for the same completion after the unhinted context."""
+
+
+class Lesson(Struct, frozen=True):
+    """A completion of an earlier step, to be imitated."""
+
+    context_ids: TokenIds
+    token_ids: TokenIds
+    advantages: PerToken

@@ -25,11 +25,11 @@ Name = Annotated[str, Meta(min_length=1)]
 
 
 class SpoConfig(Section, frozen=True, kw_only=True):
-    """One running baseline for each prompt and quality."""
+    """Running baselines, so that one completion a prompt is enough."""
 
     lr: Annotated[Rate, about("The least rate at which a baseline moves towards a new score.")] = 0.1
     n: Annotated[Count, about("Completions for each prompt drawn.")] = 1
-    aspiration_beta: Annotated[NonNegative, about("Adds this times (score − target) to the advantage.")] = 0.5
+    aspiration_beta: Annotated[NonNegative, about("Adds this times (score − target) to the advantage.")] = 0.0
     aspiration_target: Annotated[float, about("The score that aspiration measures against.")] = 0.8
     var_aware: Annotated[bool, about("Slow a baseline down while its scores hardly vary.")] = True
     var_threshold: Annotated[Positive, about("The variance below which a baseline slows.")] = 0.01
@@ -39,8 +39,10 @@ class SpoConfig(Section, frozen=True, kw_only=True):
     baseline_prior: Annotated[float, about("The baseline before anything has been scored.")] = 0.5
     baseline: Annotated[
         Literal["prompt", "family"], about("Each prompt's own average, or its family's recent mean plus an offset.")
-    ] = "prompt"
+    ] = "family"
     family_column: Annotated[Name | None, about("The column that names a family; else skill, tier or all.")] = None
+    rarity_boost: Annotated[float, about("Multiplies advantages at a baseline of 0, and less above.", ge=1)] = 10.0
+    rehearsal_steps: Annotated[Natural, about("Further steps that an unexpected success is trained on.")] = 8
 
 
 class GrpoConfig(Section, frozen=True, kw_only=True):
@@ -84,11 +86,11 @@ class EgrsConfig(Section, frozen=True, kw_only=True):
     reward_threshold: Annotated[float, about("The score from which a token counts as correct.")] = 0.5
     entropy_threshold: Annotated[Share, about("The gate is half open where 1 − exp(−entropy) is this.")] = 0.5
     gate_temperature: Annotated[Positive, about("How soft the gate is.")] = 0.1
-    exploration_weight: Annotated[NonNegative, about("The entropy bonus on confident, wrong tokens.")] = 0.1
+    exploration_weight: Annotated[NonNegative, about("The entropy bonus on confident, wrong tokens.")] = 0.01
     hint_enabled: Annotated[bool, about("Offer hints for qualities that keep failing.")] = True
     hint_extractor: Annotated[Name, about("`none`, `hamiltonian`, `generic` or `module:function`.")] = "none"
     hint_extractor_mapping: Annotated[dict[str, str], about("For `generic`: region or quality to data column.")] = {}
-    hint_transfer: Annotated[NonNegative, about("The advantage of a hinted success, with its hint taken away.")] = 0.0
+    hint_transfer: Annotated[NonNegative, about("The advantage of a hinted success, with its hint taken away.")] = 1.0
     mastery_threshold: Annotated[Rate, about("The mastery at which hints have faded out.")] = 0.8
 
 

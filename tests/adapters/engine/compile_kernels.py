@@ -63,7 +63,7 @@ def launch_all(dtype):
     )
     slots = empty(2, 64, dtype=torch.int32)
     attend = kernels.cached_attention(slots, index, index, Rotation(angles, angles, 16, 1e-6))
-    for lanes in (1, 16):
+    for lanes in (1, 64):
         attend(empty(lanes, 32, 128), empty(24, 128), cache)
     attend(empty(1, 15, 64), None, empty(6, 64, 64))
     table = empty(16, dtype=torch.float32).detach()
@@ -75,6 +75,7 @@ def launch_all(dtype):
         stream = Stream(empty(rows, 2048), empty(rows, 2048))
         stream = kernels.fused.write(stream, empty(rows, 6144), Linear(empty(2048, 6144)), empty(2048))
         kernels.fused.read(stream, Linear(empty(12288, 2048)), 1e-6, gated=True)
+    kernels.matmul(empty(2, 2048), empty(2560, 2048))
     progress = Progress(slots, index, index, angles, index, index, angles, empty(2, 9, 64, dtype=torch.int32))
     for filters in ({"top_p": 0.8}, {"top_k": 64}):
         picked = pick(empty(2, 151936, dtype=torch.float32), angles, Sampling(1, **filters), kernels)

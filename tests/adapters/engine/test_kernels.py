@@ -1,5 +1,7 @@
 """Each Triton kernel against its plain twin in fp32, in values and gradients, at sizes that are no power of two."""
 
+from importlib import import_module
+
 import pytest
 import torch
 
@@ -104,7 +106,9 @@ def test_four_bit_products(backend, rows):
     assert relative_error(backend.ops.matmul(x, matrix), x.float() @ dense.T) < bound(backend)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 24, 300), (5, 1000, 40), (16, 2048, 96), (17, 64, 64), (70, 64, 64)])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(1, 24, 300), (5, 1000, 40), (16, 2048, 96), (17, 64, 64), (70, 64, 64)]
+)
 def test_dense_products_alone_and_added_to_another(backend, rows, inputs, outputs):
     x, weight, onto = random(backend, rows, inputs), random(backend, outputs, inputs), random(backend, rows, outputs)
     expected = x.float() @ weight.float().T
@@ -112,8 +116,16 @@ def test_dense_products_alone_and_added_to_another(backend, rows, inputs, output
     assert relative_error(backend.ops.matmul(x, weight, 30 * onto), expected + 30 * onto) < bound(backend)
 
 
-@pytest.mark.parametrize(("rows", "width", "inner", "extras"), [(3, 200, 72, True), (40, 128, 1088, False)])
-def test_fused_products_are_a_residual_sum_a_norm_and_swiglu(backend, rows, width, inner, extras):
+@pytest.mark.parametrize(
+    ("rows", "width", "inner", "extras", "tiles"),
+    [(3, 72, 72, True, "small"), (40, 72, 200, False, "large"), (5, 128, 200, True, "large")],
+)
+def test_fused_products_are_a_residual_sum_a_norm_and_swiglu(backend, rows, width, inner, extras, tiles, monkeypatch):
+    """Tiles follow from a matrix's size and the card's, so both are made to look like others."""
+    if tiles == "large":
+        monkeypatch.setattr(import_module("qgre.adapters.kernels.matmul"), "_SMALL_BYTES", 0)
+        monkeypatch.setattr("qgre.adapters.kernels.overlap.processors", lambda device: 132 if rows > 16 else 4)
+
     def layer(x, outputs):
         """Its parts for an input, and its output for the same input scaled."""
         weight, adapter = (random(backend, outputs, x.shape[1]) / x.shape[1] ** 0.5 for _ in range(2))

@@ -121,9 +121,17 @@ def test_gold_moves_as_newton_says(family):
         assert not potential.has(*p)
 
 
-@pytest.mark.parametrize("style", [plain, unicode, latex])
-def test_every_gold_answer_is_perfect(style):
-    assert [style(row) for row in EVERY_ROW if reward(style(row), row).reward != 1] == []
+@pytest.mark.parametrize(
+    ("style", "rows"),
+    [
+        (plain, EVERY_ROW),
+        (unicode, EVERY_ROW),
+        (latex, ROWS["heldout"]),
+        pytest.param(latex, ROWS["train"], marks=pytest.mark.long),  # sympy is slow to write it
+    ],
+)
+def test_every_gold_answer_is_perfect(style, rows):
+    assert [style(row) for row in rows if reward(style(row), row).reward != 1] == []
 
 
 def test_another_problems_hamiltonian_is_wrong_but_consistent():

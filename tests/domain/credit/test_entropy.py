@@ -32,7 +32,7 @@ def test_the_four_quadrants():
     one = scored({"right": 1, "wrong": 0}, spans={"right": ((0, 2),), "wrong": ((2, 4),)})
     [credit] = assigner(egrs={}, sequence_credit=0, reader=Reader(0, log(4))).assign([one], 1)
     assert credit.advantages == approx([0.5 * SURE_GATE, 0.5 * UNSURE_GATE, -0.5, -0.5])
-    assert credit.entropy_bonus == approx([0, 0, 0.1 * (1 - SURE_GATE), 0.1 * (1 - UNSURE_GATE)])
+    assert credit.entropy_bonus == approx([0, 0, 0.01 * (1 - SURE_GATE), 0.01 * (1 - UNSURE_GATE)])
 
 
 def test_a_correct_rollout_carries_no_bonus_and_a_hard_gate_does_not_overflow():
@@ -79,6 +79,12 @@ def test_hints_fade_with_the_mastery_of_their_own_skill(successes, probability):
     others = [scored(1, prompt="sibling", skill="s")] * successes + [scored(1, prompt="stranger", skill="t")] * 9
     credit.assign([scored(0, skill="s"), *others], 1)
     assert rate(credit, skill="s") == approx(probability, abs=0.06)
+
+
+def test_a_family_that_still_fails_keeps_its_hints_when_the_others_are_learnt():
+    credit = hinting(spo={"family_column": "answer"})
+    credit.assign([scored(0, metadata=GOLD), *[scored(1, prompt="stranger", metadata={"answer": 7})] * 9], 1)
+    assert rate(credit) == 1
 
 
 def test_two_unhinted_successes_clear_a_flag_and_hinted_ones_count_for_nothing():

@@ -12,7 +12,7 @@ HALVES = {"a": ((0, 2),), "b": ((2, 3),)}
 
 def credit_of(scores, hints=("a",), egrs=None, algorithm=None, **how):
     """Of the tokens a, b, c, d and a stop, after the hinted context (7, 8) or the plain one (9,)."""
-    one = scored(scores, spans=HALVES, stop=True, hints=dict.fromkeys(hints, "a hint"), **how)
+    one = scored(scores, spans=HALVES, hints=dict.fromkeys(hints, "a hint"), **{"stop": True} | how)
     one = replace(one, rollout=replace(one.rollout, unhinted_context_ids=(9,) if hints else None))
     return assigner(egrs=HINTS | (egrs or {}), **(algorithm or {})).assign([one], 1)[0]
 
@@ -23,6 +23,10 @@ def frames_of(*credits):
 
 def test_a_wholly_right_answer_is_transferred_with_its_reasoning_and_its_stop():
     assert credit_of({"a": 1, "b": 1}).transfer == (0.4,) * 5
+
+
+def test_what_follows_a_right_answer_that_was_cut_off_is_not():
+    assert credit_of({"a": 1, "b": 1}, stop=False).transfer == (0.4, 0.4, 0.4, 0)
 
 
 def test_of_a_partly_right_answer_only_the_right_qualitys_tokens_are():

@@ -17,6 +17,7 @@ def test_reordered_and_extended_data_keeps_each_prompts_history(toy, halfway, tm
     data = write_rows(tmp_path / "more.jsonl", [*rows([7]), *reversed(rows(range(3)))])
     # Without the critic, the logged baselines are the prompts' own.
     settings = ["training.total_steps=6", "data.train_batch_size=24", "vprm.enabled=false", "egrs.hint_enabled=false"]
+    settings += ["tutorial.enabled=false"]  # so that every open prompt is drawn, whatever is under review
     unchanged = shutil.copytree(halfway, tmp_path / "unchanged")
     assert cli(*training(toy, halfway, *settings, f"data.train_files=[{data}]")).status == 0
     assert cli(*training(toy, unchanged, *settings)).status == 0
@@ -58,7 +59,8 @@ def test_a_config_of_the_original_trains_once_its_model_tokens_and_data_are_repl
     replaced = [f"model.path={toy / 'model'}", "model.pad_token=auto", "model.pad_token_id=auto"]
     replaced += ["generation.stop_token_ids=auto", f"data.train_files=[{data}]"]
     brief = ["training.total_steps=3", "generation.max_tokens=8", "logging.metrics=[console]"]
-    ended = cli("train", "--config", ORIGINAL_STYLE, "--reward=hamiltonian", *(f"--set={s}" for s in replaced + brief))
+    reward = f"--reward={toy / 'lottery.py'}:reward"
+    ended = cli("train", "--config", ORIGINAL_STYLE, reward, *(f"--set={s}" for s in replaced + brief))
     assert ended.status == 0 and "4-bit" in ended.output and "weight sync: merge" in ended.output
     assert [step["updated"] for step in query("output", "SELECT updated FROM steps")] == [1, 1, 1]
 

@@ -28,7 +28,7 @@ def finishes(toy, run, *settings):
 
 def test_the_toy_uses_every_feature_both_before_and_after_halfway(undisturbed):
     for half in (undisturbed["steps"][: STEPS // 2], undisturbed["steps"][STEPS // 2 :]):
-        for metric in ("hinted", "kl", "critic_loss", "length_penalty_active", "attention_entropy"):
+        for metric in ("hinted", "rehearsed", "kl", "critic_loss", "length_penalty_active", "attention_entropy"):
             assert any(step[metric] for step in half), metric
         assert len({step["phase"] for step in half}) > 1
     assert (half[-1]["skills_mastered"], half[-1]["tiers_open"]) == (2, 2)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from qgre.adapters.config_file import load_config
 from tests.support.commands import checkpoints, cli, query
 
 FIXTURES = sorted((Path(__file__).parents[2] / "fixtures").glob("run-*"))
@@ -23,11 +24,14 @@ def assert_the_log_answers_as_it_did(run):
 
 
 def test_an_old_run_is_queried_and_resumed_with_all_that_it_remembered(run):
+    before = load_config(run / "config.resolved.yaml")[0]
     assert_the_log_answers_as_it_did(run)
     ended = cli("train", "--config", "config.yaml", "--resume", "--set", "training.total_steps=6")
     assert ended.status == 0 and "from step 4" in ended.output
     assert not any(loss in ended.output for loss in ("starting afresh", "No longer in use", "restart", "damaged"))
     assert_the_log_answers_as_it_did(run)
+    after = load_config(run / "config.resolved.yaml")[0]
+    assert (after.algorithm, after.egrs) == (before.algorithm, before.egrs)
     steps = query(run, "SELECT step, kl, hinted, skills_mastered FROM steps ORDER BY step")
     assert [step["step"] for step in steps] == [1, 2, 3, 4, 5, 6]
     assert steps[4]["kl"] > 0 and steps[4]["hinted"] + steps[5]["hinted"] > 0

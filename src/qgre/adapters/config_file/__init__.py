@@ -8,34 +8,62 @@ import msgspec
 import yaml
 
 from qgre.adapters.config_file.coercion import coerce
+from qgre.adapters.config_file.defaults import VERSION_1, earlier_defaults_in, fill
 from qgre.adapters.config_file.document import Document, Mistake
 from qgre.adapters.config_file.keys import drop_inactive_keys, rename_aliases
 from qgre.adapters.config_file.overrides import apply_override
 from qgre.adapters.config_file.paths import resolve_paths
 from qgre.adapters.config_file.scalars import as_int, needs_quotes
 from qgre.adapters.config_file.schema import CONFIG
+from qgre.adapters.run_folder import RunFolder
 from qgre.app.config import Config
 from qgre.domain.errors import UserError
 from qgre.domain.reports import Notice
 
 __all__ = ["FORMAT_VERSION", "dump_config", "load_config"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-def load_config(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> tuple[Config, list[Notice]]:
-    """A config file's path, or its content as a mapping, with `key.path=value` overrides applied in order."""
+def load_config(
+    source: str | Path | Mapping[str, Any], overrides: Sequence[str] = (), *, resuming: bool = False
+) -> tuple[Config, list[Notice]]:
+    """A config file's path, or its content as a mapping, with `key.path=value` overrides applied in order.
+
+    With `resuming`, a run that is already in the output folder keeps the defaults that it began with.
+    """
     document = Document.of_mapping(source) if isinstance(source, Mapping) else Document.of_file(Path(source))
     try:
-        _check_version(document.tree.pop("version", FORMAT_VERSION))
+        version = _version(document.tree.pop("version", FORMAT_VERSION))
         rename_aliases(document)
         for override in overrides:
             apply_override(document, override)
         notices = document.notices + drop_inactive_keys(document.tree)
-        config = msgspec.convert(coerce(document.tree, CONFIG, ()), Config)
+        config = _convert(document)
     except Mistake as mistake:
         raise UserError(f"{document.place(mistake.path)}: {mistake}") from None
-    return resolve_paths(config, document.folder), notices
+    if version == 1:
+        fill(document.tree, VERSION_1)
+    elif resuming and (kept := _keep_defaults(document, RunFolder.of(config.logging).config_path)):
+        notices.append(kept)
+    else:
+        return config, notices
+    return _convert(document), notices
+
+
+def _convert(document: Document) -> Config:
+    return resolve_paths(msgspec.convert(coerce(document.tree, CONFIG, ()), Config), document.folder)
+
+
+def _keep_defaults(document: Document, recorded: Path) -> Notice | None:
+    if not recorded.is_file():
+        return None
+    try:
+        kept = fill(document.tree, earlier_defaults_in(load_config(recorded)[0]))
+    except UserError as error:
+        return Notice(f"The run's recorded config cannot be read, so today's defaults apply. {error}", "warning")
+    listed = ", ".join(f"{key} {value}" for key, value in kept.items())
+    return Notice(f"The run keeps the defaults that it began with: {listed}.") if kept else None
 
 
 def dump_config(config: Config) -> str:
@@ -44,16 +72,17 @@ def dump_config(config: Config) -> str:
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def _check_version(value: Any) -> None:
+def _version(value: Any) -> int:
     version = as_int(value)
     if version is None or version < 1:
-        raise Mistake(("version",), f"version is the file's format, and must be {FORMAT_VERSION} or left out.")
+        raise Mistake(("version",), f"version is the file's format, and must be 1 to {FORMAT_VERSION} or left out.")
     if version > FORMAT_VERSION:
         raise Mistake(
             ("version",),
             f"this config has format version {version}, newer than the {FORMAT_VERSION} that this QGRE reads. "
             "Upgrade QGRE.",
         )
+    return version
 
 
 class _Dumper(yaml.SafeDumper):

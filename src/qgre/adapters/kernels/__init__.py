@@ -1,6 +1,6 @@
 """Triton versions of `torch_engine.ops.Ops`. They need no Hopper feature, and their tiles fit 99 KB of shared memory.
 
-No kernel is specialised on a batch's size or length, so a new one compiles nothing.
+No kernel is specialised on a length, so a new one compiles nothing. Batch sizes fall into a few classes of tile.
 """
 
 from qgre.adapters.kernels import fused

@@ -1,4 +1,4 @@
-"""One new token's attention over the KV cache, reading only each row's live length. It also rotates and stores that token."""
+"""Rotates and stores one new token, and attends from it over the KV cache, reading only each row's live length."""
 
 import torch
 import triton
@@ -10,11 +10,7 @@ from qgre.adapters.kernels.overlap import LINE
 from qgre.adapters.torch_engine.ops import CachedAttention, Rotation
 
 _MOST_SPLITS = 32
-_PROGRAMS_A_PROCESSOR = 1
 _TILE_BYTES = 16384
-_WARPS = 4
-_STAGES = 5
-_LATE = False
 _PREFETCH_BYTES = 4 * 2**20
 
 
@@ -48,7 +44,8 @@ def _rotated(own, twin, cos, sin, eps, NORMED: tl.constexpr, WIDTH: tl.constexpr
 
 @triton.jit(do_not_specialize=["capacity", "ahead"])
 def _attend(
-    qkv, gains, cosines, sines, eps, cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale, ahead,
+    qkv, gains, cosines, sines, eps,
+    cache, table, rows, lengths, partial, log_mass, table_width, capacity, scale, ahead,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr,
     GROUP_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
     LATE: tl.constexpr,
@@ -145,10 +142,11 @@ def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor, rotations: Ro
     def attend(qkv: Tensor, gains: Tensor | None, cache: Tensor) -> Tensor:
         lanes, heads, width = qkv.shape
         keys = len(cache) // 2
-        queries = heads - 2 * keys
+        queries, processors = heads - 2 * keys, overlap.processors(qkv.device)
         width_block = max(16, 1 << (width - 1).bit_length())
         # Few rows cannot fill the card, so each row's past is split among several programs.
-        splits = max(1, min(_MOST_SPLITS, _PROGRAMS_A_PROCESSOR * overlap.processors(qkv.device) // (lanes * keys)))
+        splits = max(1, min(_MOST_SPLITS, processors // (lanes * keys)))
+        crowded = lanes * keys > 2 * processors  # shallow pipelines then let more programs share a processor
         ahead = _PREFETCH_BYTES // (lanes * splits * 2 * keys * width * qkv.element_size())
         out, options = qkv.new_empty(lanes, queries * width), overlap.overlapping(qkv.device)
         partial, log_mass = out, None
@@ -161,7 +159,7 @@ def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor, rotations: Ro
             QUERIES=queries, KEYS=keys, WIDTH=width,
             GROUP_BLOCK=max(16, 1 << (queries // keys - 1).bit_length()), WIDTH_BLOCK=width_block,
             BLOCK=max(16, min(128, _TILE_BYTES // (width_block * qkv.element_size()))),
-            LATE=_LATE, num_warps=_WARPS, num_stages=_STAGES, **options,
+            LATE=crowded, num_stages=3 if crowded else 5, **options,
         )  # fmt: skip
         if splits > 1:
             _combine[(lanes * queries,)](

@@ -102,7 +102,8 @@ def draw_among(top: Tensor, ids: Tensor, uniforms: Tensor, sampling: Sampling) -
     rows, k = top.shape
     picked = Picked(ids.new_empty(rows), top.new_empty(rows), torch.empty_like(ids))
     _draw_among[(rows,)](
-        top, ids, uniforms.contiguous(), *picked, 1 / sampling.temperature, float(sampling.top_p), float(sampling.min_p),
+        top, ids, uniforms.contiguous(), *picked,
+        1 / sampling.temperature, float(sampling.top_p), float(sampling.min_p),
         K=k, K_BLOCK=max(2, triton.next_power_of_2(k)), num_warps=1, **overlap.overlapping(top.device),
     )  # fmt: skip
     return picked

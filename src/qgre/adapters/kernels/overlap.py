@@ -1,6 +1,6 @@
 """Lets a kernel start while the one before it finishes, and fetch its weights meanwhile.
 
-A decoding step is some 300 kernels of a few microseconds, and between two of them the memory bus would stand idle.
+A decoding step is some 150 kernels of a few microseconds, and between two of them the memory bus would stand idle.
 Cards from compute capability 9.0 can overlap launches. On the others `OVERLAP` is false and none of this is compiled.
 """
 
@@ -30,7 +30,7 @@ def overlapping(device: torch.device) -> dict[str, Any]:
 
 @triton.jit
 def wait(OVERLAP: tl.constexpr, LATE: tl.constexpr = False) -> None:
-    """For the kernel before to finish; then the next may start."""
+    """For the kernel before to finish. Then the next may start; if `LATE`, only from `release` on."""
     if OVERLAP:
         gdc_wait()
         if not LATE:

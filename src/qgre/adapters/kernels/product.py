@@ -35,7 +35,7 @@ def product(
     x, weight, scales, code, lora, bias, squares, residual, gain, new_squares, out, parts, arrivals, eps, rows, ahead,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, GROUP: tl.constexpr, GATED: tl.constexpr,
     SQUARES: tl.constexpr, SQUARES_BLOCK: tl.constexpr, SPAN: tl.constexpr, SPLITS: tl.constexpr,
-    ROW_BLOCK: tl.constexpr, OUTPUT_BLOCK: tl.constexpr, DEPTH: tl.constexpr, WAYS: tl.constexpr,
+    ROW_BLOCK: tl.constexpr, OUTPUT_BLOCK: tl.constexpr, DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr, LATE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Some outputs of some rows, over `SPAN` of the inputs. The last split to arrive adds all, in a fixed order."""
@@ -59,28 +59,17 @@ def product(
     lengths = _read(squares, row * SQUARES + part, (row < rows) & (part < SQUARES))
     loras, residuals = _read(lora, at, real), _read(residual, at, real)
 
-    if WAYS > 1:
-        ways = tl.zeros([WAYS, OUTPUT_BLOCK, ROW_BLOCK], tl.float32)
-        for start in range(0, SPAN, WAYS * DEPTH):
-            column = first + start + DEPTH * tl.arange(0, WAYS)[:, None] + tl.arange(0, DEPTH)[None, :]
-            down, across = column[:, :, None], column[:, None, :]
-            inputs = tl.load(x + row[None] * INPUTS + down, (row[None] < rows) & (down < INPUTS), other=0.0)
-            tile = tl.load(weight + output[None] * INPUTS + across, (place[None] < OUTPUTS) & (across < INPUTS), other=0.0)
-            ways = tl.dot(tile, inputs, ways, input_precision="ieee")
-        overlap.release(OVERLAP, LATE)
-        total = tl.sum(ways, 0)
-    else:
-        total = tl.zeros([OUTPUT_BLOCK, ROW_BLOCK], tl.float32)
-        for start in range(0, SPAN, DEPTH):
-            column = first + start + tl.arange(0, DEPTH)
-            inputs = tl.load(x + row * INPUTS + column[:, None], (row < rows) & (column[:, None] < INPUTS), other=0.0)
-            if scales is None:
-                inside = (place < OUTPUTS) & (column[None, :] < INPUTS)
-                tile = tl.load(weight + output * INPUTS + column[None, :], inside, other=0.0)
-            else:
-                tile = _four_bit_tile(weight, scales, code, output, place < OUTPUTS, first + start, INPUTS, GROUP, DEPTH)
-            total = tl.dot(tile.to(inputs.dtype), inputs, total, input_precision="ieee")
-        overlap.release(OVERLAP, LATE)
+    total = tl.zeros([OUTPUT_BLOCK, ROW_BLOCK], tl.float32)
+    for start in range(0, SPAN, DEPTH):
+        column = first + start + tl.arange(0, DEPTH)
+        inputs = tl.load(x + row * INPUTS + column[:, None], (row < rows) & (column[:, None] < INPUTS), other=0.0)
+        if scales is None:
+            inside = (place < OUTPUTS) & (column[None, :] < INPUTS)
+            tile = tl.load(weight + output * INPUTS + column[None, :], inside, other=0.0)
+        else:
+            tile = _four_bit_tile(weight, scales, code, output, place < OUTPUTS, first + start, INPUTS, GROUP, DEPTH)
+        total = tl.dot(tile.to(inputs.dtype), inputs, total, input_precision="ieee")
+    overlap.release(OVERLAP, LATE)
 
     if SPLITS > 1:
         tl.store(parts + tl.program_id(2) * rows * OUTPUTS + at, total, real)

@@ -59,7 +59,8 @@ def _close(
 def open_step(progress: Progress, rows: Tensor) -> Lanes:
     table, used, cursors, uniforms = progress[:4]
     lanes = Lanes(torch.empty_like(rows), torch.empty_like(rows), uniforms.new_empty(len(rows), 2))
-    _open[(1,)](table, used, cursors, uniforms, rows, *lanes, len(rows), table.shape[1], uniforms.shape[1], BLOCK=_BLOCK)
+    sizes = len(rows), table.shape[1], uniforms.shape[1]
+    _open[(1,)](table, used, cursors, uniforms, rows, *lanes, *sizes, BLOCK=_BLOCK)
     return lanes
 
 

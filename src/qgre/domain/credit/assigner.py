@@ -8,7 +8,7 @@ from qgre.domain.credit.baselines import Outlook
 from qgre.domain.credit.hints import Hints
 from qgre.domain.credit.sheet import Batch, Sheet, Stage
 from qgre.domain.ports import Stateful
-from qgre.domain.records import Credit, Draw, Placement, Prompt, Scored
+from qgre.domain.records import Credit, Draw, Lesson, Placement, Prompt, Scored
 from qgre.domain.reports import Notice
 
 
@@ -21,8 +21,9 @@ class CreditAssigner:
         self._hints = hints
         self.parts = parts
         self.metrics: dict[str, float] = {}
-        """Of the latest `assign`, as are the notices."""
+        """Of the latest `assign`, as are the notices and the lessons."""
         self.notices: tuple[Notice, ...] = ()
+        self.lessons: tuple[Lesson, ...] = ()
 
     def assign(self, scored: Sequence[Scored], step: int) -> list[Credit]:
         """One credit for each rollout, in order. One without a full verdict teaches nothing and leaves no trace."""
@@ -31,7 +32,7 @@ class CreditAssigner:
         if sheets:
             for stage in (*self._stages, _summarise):
                 stage(batch)
-        self.metrics, self.notices = batch.metrics, tuple(batch.notices)
+        self.metrics, self.notices, self.lessons = batch.metrics, tuple(batch.notices), tuple(batch.lessons)
         return [sheets[index].credit() if index in sheets else _nothing(one) for index, one in enumerate(scored)]
 
     def expected(self, prompt: Prompt, placement: Placement) -> float:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from qgre.domain.credit.baselines import UNHINTED, Sample, freshness
-from qgre.domain.credit.columns import column
-from qgre.domain.credit.sheet import clamp, pools
+from qgre.domain.credit.sheet import clamp, families
 from qgre.domain.records import Placement, Prompt
 from qgre.domain.settings import SpoConfig
 
@@ -69,25 +68,23 @@ class FamilyBaselines:
 
     def forecast(self, prompt: Prompt, placement: Placement) -> list[float]:
         ledger = self.state.ledgers.get(UNHINTED) or Ledger()
-        families = [ledger.families.get(name, {}) for name in self._families(prompt, placement)]
+        known = [ledger.families.get(name, {}) for name in self._families(prompt, placement)]
         offsets = ledger.offsets.get(prompt.id, {})
         values = []
-        for quality in placement.active or offsets or families[-1]:
-            recent = next((family[quality] for family in families if quality in family), None)
+        for quality in placement.active or offsets or known[-1]:
+            recent = next((family[quality] for family in known if quality in family), None)
             mean = recent.total / recent.weight if recent else self._config.baseline_prior
             values.append(_shifted(mean, self._aged(offsets.get(quality) or Offset(), self.state.step + 1)))
         return values
 
     def _families(self, prompt: Prompt, placement: Placement) -> list[str]:
-        """Narrowest first; a wider one stands in while a narrower has no other score."""
-        name = self._config.family_column
-        value = column(prompt.metadata, name) if name else None
-        return pools(placement) if value is None else [f"column:{value}", *pools(placement)]
+        """A wider one stands in while a narrower has no other score."""
+        return families(prompt, placement, self._config.family_column)
 
     def _recents(self, sample: Sample) -> list[Recent]:
-        families = self.state.ledgers.setdefault(sample.ledger, Ledger()).families
+        known = self.state.ledgers.setdefault(sample.ledger, Ledger()).families
         names = self._families(sample.draw.prompt, sample.draw.placement)
-        return [families.setdefault(name, {}).setdefault(sample.quality, Recent()) for name in names]
+        return [known.setdefault(name, {}).setdefault(sample.quality, Recent()) for name in names]
 
     def _mean_of_others(self, sample: Sample) -> float:
         for recent in self._recents(sample):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from qgre.domain.credit.egrs import uncertainty
 from qgre.domain.credit.ownership import tokens_of
-from qgre.domain.credit.sheet import Batch, Sheet, clamp, pools
+from qgre.domain.credit.sheet import Batch, Sheet, clamp, families
 from qgre.domain.records import Draw
 from qgre.domain.settings import EgrsConfig
 
@@ -34,14 +34,15 @@ class HintsState(Struct):
     streaks: dict[str, int] = {}
     """Each prompt's hinted visits since its last unhinted one."""
     windows: dict[str, dict[str, list[float]]] = {}
-    """The latest unhinted scores, by skill or tier, and quality."""
+    """The latest unhinted scores, by family and quality."""
 
 
 class Hints:
-    def __init__(self, config: EgrsConfig, extract: HintExtractor, window: int) -> None:
+    def __init__(self, config: EgrsConfig, extract: HintExtractor, window: int, family_column: str | None) -> None:
         self._config = config
         self._extract = extract
         self._window = window
+        self._family_column = family_column
         self.state = HintsState()
 
     def offer(self, draws: Sequence[Draw], rng: random.Random) -> list[Draw]:
@@ -82,13 +83,17 @@ class Hints:
         return {quality: hint for quality, hint in hints.items() if hint}
 
     def _probability(self, draw: Draw, quality: str) -> float:
-        window = self.state.windows.get(pools(draw.placement)[0], {}).get(quality)
+        window = self.state.windows.get(self._family(draw), {}).get(quality)
         mastery = sum(window) / len(window) if window else 0.0
         threshold = self._config.mastery_threshold
         return 1 - mastery / threshold if mastery < threshold else 0.0
 
+    def _family(self, draw: Draw) -> str:
+        """The narrowest, or the families that are learnt first would take the hints from those that still need them."""
+        return families(draw.prompt, draw.placement, self._family_column)[0]
+
     def _record(self, sheet: Sheet) -> None:
-        windows = self.state.windows.setdefault(pools(sheet.draw.placement)[0], {})
+        windows = self.state.windows.setdefault(self._family(sheet.draw), {})
         troubles = self.state.troubles.pop(sheet.draw.prompt.id, {})
         for quality, mark in sheet.marks.items():
             windows[quality] = [*windows.get(quality, ()), clamp(mark, 0.0, 1.0)][-self._window :]

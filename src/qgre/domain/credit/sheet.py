@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from msgspec import Struct
 
+from qgre.domain.credit.columns import column
 from qgre.domain.credit.spans import Run
-from qgre.domain.records import Credit, Draw, PerToken, Placement, QualityCredit, Rollout, Scored
+from qgre.domain.records import Credit, Draw, Lesson, PerToken, Placement, Prompt, QualityCredit, Rollout, Scored
 from qgre.domain.reports import Notice
 
 LARGEST_SCORE = 1e100
@@ -88,6 +89,7 @@ class Batch(Struct):
     """Never empty."""
     metrics: dict[str, float] = {}
     notices: list[Notice] = []
+    lessons: list[Lesson] = []
 
     @property
     def training(self) -> list[Sheet]:
@@ -108,6 +110,12 @@ def pools(placement: Placement) -> list[str]:
     """The sets of prompts that this one belongs to, narrowest first."""
     named = (("skill", placement.skill), ("tier", placement.tier))
     return [*(f"{kind}:{name}" for kind, name in named if name is not None), "all"]
+
+
+def families(prompt: Prompt, placement: Placement, family_column: str | None) -> list[str]:
+    """The pools, after the prompts that share this one's value in the column."""
+    value = column(prompt.metadata, family_column) if family_column else None
+    return pools(placement) if value is None else [f"column:{value}", *pools(placement)]
 
 
 def clamp(value: float, low: float, high: float) -> float:

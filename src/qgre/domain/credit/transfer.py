@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from qgre.domain.credit.ownership import pieces
 from qgre.domain.credit.sheet import Batch, Sheet
-from qgre.domain.credit.spans import runs_of
 from qgre.domain.hinting import echoes
 
 
@@ -24,18 +23,15 @@ class HintTransfer(Struct, frozen=True):
                 sheet.transfer = tokens if any(tokens) else None
 
     def _right_tokens(self, sheet: Sheet) -> tuple[float, ...]:
-        """A token is right when all its owners are; one without owners, when every quality is.
+        """A token is right when all its owners are; one without owners, when every quality is and the answer ended.
 
-        So is the span of a hinted success, or any quality that was left out, and so owns every token, would veto it.
+        So is the place of a hinted success, or any quality that was left out, and so owns every token, would veto it.
         """
         right = {quality for quality, mark in sheet.marks.items() if mark >= self.threshold}
-        located = {quality for quality in right & sheet.draw.hints.keys() if self._has_span(sheet, quality)}
+        located = right & sheet.draw.hints.keys() & sheet.owned.keys()
+        whole = right.issuperset(sheet.marks) and sheet.rollout.completion.finish_reason == "stop"
         tokens: list[float] = []
         for count, owners in pieces(sheet):
-            learnt = right.issuperset(owners or sheet.marks) or located.intersection(owners)
+            learnt = (right.issuperset(owners) or located.intersection(owners)) if owners else whole
             tokens += [self.advantage if learnt else 0.0] * count
         return tuple(tokens)
-
-    @staticmethod
-    def _has_span(sheet: Sheet, quality: str) -> bool:
-        return bool(runs_of(sheet.scored.grade.spans.get(quality, ()), sheet.rollout))

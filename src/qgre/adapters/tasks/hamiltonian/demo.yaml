@@ -17,7 +17,7 @@ generation:
   temperature: 0.7 # at 1, so small a model seldom keeps to the format
 
 algorithm:
-  spo: {baseline: family, family_column: system, aspiration_beta: 0}
+  spo: {family_column: system}
 
 training:
   total_steps: 20

@@ -68,7 +68,7 @@ class Stack:
         return self._forward(tokens, weights, attend, checkpointing)
 
     def decode(self, tokens: Tensor, weights: Weights, attend: Attend) -> Tensor:
-        """As `_forward`, but few rows take five kernels a layer: each launch leaves the memory bus idle for a moment."""
+        """As `_forward`, but few rows take five kernels a layer: every launch leaves the memory bus idle."""
         ops, fused, eps = self.ops, self.ops.fused, self._eps
         if fused is None or not fused.takes(len(tokens), self.dtype, (part.weight for part in chain(*weights))):
             return self._forward(tokens, weights, attend)

@@ -1,0 +1,47 @@
+"""Defaults have changed since format version 1, but not for its configs, nor for a run that is under way."""
+
+import pytest
+
+from qgre.adapters.config_file import dump_config, load_config
+
+EARLIER, TODAY = ("prompt", 0.5, 1, 0, 0.1, 0), ("family", 0, 10, 8, 0.01, 1)
+
+
+def changed_keys(config):
+    spo, egrs = config.algorithm.spo, config.egrs
+    baselines = spo.baseline, spo.aspiration_beta, spo.rarity_boost, spo.rehearsal_steps
+    return *baselines, egrs.exploration_weight, egrs.hint_transfer
+
+
+@pytest.fixture
+def source(tmp_path):
+    return {"model": {"path": "model"}, "logging": {"output_dir": str(tmp_path)}}
+
+
+@pytest.mark.parametrize(("keys", "expected"), [({}, TODAY), ({"version": 2}, TODAY), ({"version": 1}, EARLIER)])
+@pytest.mark.parametrize("blanks", [{}, {"egrs": None, "algorithm": {"spo": {"baseline": None}}}])
+def test_a_version_stands_for_its_defaults(source, keys, expected, blanks):
+    assert changed_keys(load_config(source | keys | blanks)[0]) == expected
+
+
+def test_what_a_version_1_config_sets_is_kept(source):
+    config, _ = load_config(source | {"version": 1, "egrs": {"hint_transfer": 2}}, ["algorithm.spo={baseline: family}"])
+    assert changed_keys(config) == ("family", *EARLIER[1:-1], 2)
+
+
+def test_a_run_keeps_its_defaults_over_any_number_of_resumes_until_a_key_is_set(source, tmp_path):
+    (recorded := tmp_path / "config.resolved.yaml").write_text("version: 1\nmodel: {path: model}")
+    for _ in range(2):
+        config, [notice] = load_config(source, resuming=True)
+        assert changed_keys(config) == EARLIER and "algorithm.spo.baseline prompt" in notice.text
+        recorded.write_text(dump_config(config))
+    assert load_config(source, ["algorithm.spo.rehearsal_steps=8"], resuming=True)[0].algorithm.spo.rehearsal_steps == 8
+    assert changed_keys(load_config(source)[0]) == TODAY
+
+
+@pytest.mark.parametrize(("recorded", "warnings"), [(None, 0), ("model: {path: model}", 0), ("]", 1)])
+def test_any_other_run_gets_todays(source, tmp_path, recorded, warnings):
+    if recorded:
+        (tmp_path / "config.resolved.yaml").write_text(recorded)
+    config, notices = load_config(source, resuming=True)
+    assert changed_keys(config) == TODAY and len(notices) == warnings

@@ -1,0 +1,81 @@
+"""What the model seldom gets right counts for more, and is trained on again."""
+
+import pytest
+
+from qgre.domain.frame import AlignedLossFrame, Normaliser
+from qgre.domain.records import Lesson
+from tests.support.credit import advantages, assigner, restore, saved, scored
+
+HALVES = {"a": ((0, 2),), "b": ((2, 4),)}
+
+
+@pytest.mark.parametrize(("prior", "factor"), [(0, 10), (0.5, 1 / 0.55), (1, 1), (-3, 10), (4, 1)])
+@pytest.mark.parametrize("score", [0, 1])
+def test_the_boost_falls_from_its_value_to_1_as_the_baseline_rises(prior, factor, score):
+    credit = assigner(spo={"rarity_boost": 10, "baseline_prior": prior})
+    assert advantages(credit, [scored(score)]) == pytest.approx([factor * (score - prior)])
+
+
+def test_for_a_fault_it_is_avoiding_it_that_is_rare():
+    credit = assigner(spo={"rarity_boost": 10, "baseline_prior": 1})
+    assert credit.assign([scored(0, weights={"q": -1})], 1)[0].advantages == pytest.approx((10,) * 4)
+
+
+def rehearsing(steps=2, prior=0.1, **algorithm):
+    return assigner(spo={"rehearsal_steps": steps, "baseline_prior": prior}, sequence_credit=0, **algorithm)
+
+
+def lessons_after(credit, first, steps=1):
+    credit.assign(first, 1)
+    seen = [credit.lessons]
+    for step in range(2, steps + 2):
+        credit.assign([scored(0, prompt="other")] * len(first), step)
+        seen.append(credit.lessons)
+    return seen
+
+
+def test_a_surprise_returns_in_the_next_steps_without_its_punished_tokens():
+    one = scored({"a": 1, "b": 0}, spans=HALVES, stop=True)
+    lesson = Lesson((7, 8), (0, 1, 2, 3, 4), (0.9, 0.9, 0, 0, pytest.approx(0.4)))
+    assert lessons_after(rehearsing(), [one], steps=3) == [(), (lesson,), (lesson,), ()]
+
+
+@pytest.mark.parametrize(
+    ("config", "how"),
+    [
+        ({"prior": 0.2}, {}),
+        ({}, {"scores": 0.9}),
+        ({}, {"stop": False}),
+        ({}, {"hints": {"q": "a hint"}}),
+        ({}, {"error": "failed"}),
+        ({}, {"scores": {"q": 1, "other": 0.5}, "weights": {"q": -0.1}}),
+        ({"min_completion_tokens": 6}, {}),
+        ({"steps": 0}, {}),
+        ({"mode": "grpo"}, {}),
+    ],
+    ids=["expected", "partial", "cut off", "hinted", "no verdict", "a fault", "too short", "off", "grpo"],
+)
+def test_nothing_else_is_rehearsed(config, how):
+    assert lessons_after(rehearsing(**config), [scored(**{"scores": 1, "stop": True} | how)]) == [(), ()]
+
+
+def test_only_the_newest_lessons_fit_in_three_eighths_of_a_batch():
+    batch = [scored(1, "x" * length, stop=True, prompt=str(length)) for length in range(1, 9)]
+    assert [len(lesson.token_ids) for lesson in lessons_after(rehearsing(), batch)[1]] == [7, 8, 9]
+
+
+def test_lessons_outlive_a_checkpoint():
+    first, second = rehearsing(), rehearsing()
+    first.assign([scored(1, stop=True)], 1)
+    restore(second, saved(first))
+    for credit in (first, second):
+        credit.assign([scored(0)], 2)
+    assert first.lessons == second.lessons != () and second.metrics["rehearsed"] == 1
+
+
+@pytest.mark.parametrize(("loss_type", "own", "lessons"), [("grpo", 1 / 4, 1 / 2), ("dapo", 1 / 4, 1 / 4)])
+def test_a_lesson_is_imitated_and_weighs_as_a_rollout_of_its_length_would(loss_type, own, lessons):
+    credits = assigner().assign([scored(1)], 1)
+    sampled, imitated = AlignedLossFrame.of(credits, Normaliser(loss_type, 100), [Lesson((9,), (5, 6), (1.0, 0.0))])
+    assert sampled.weight == own
+    assert imitated == AlignedLossFrame((9, 5), 0, (5, 6), None, (1.0, 0.0), weight=lessons)
