@@ -123,7 +123,8 @@ def test_dropout_anneals_with_a_new_mask_each_step_and_never_reaches_evaluation(
 
 def test_sampler_and_trainer_see_a_hint_but_the_reward_and_evaluation_do_not(tmp_path):
     run = FakeRun(tmp_path, prompts(4, gold="T = 1"), prompts(2, "held", gold="T = 1"))
-    run.train(fake=FakeModel(0.01, pace=0), egrs=HINTS, training={"total_steps": 8, "eval_freq": 1})
+    keys = {"algorithm": {"spo": {"baseline": "prompt"}}, "training": {"total_steps": 8, "eval_freq": 1}}
+    run.train(fake=FakeModel(0.01, pace=0), egrs=HINTS, **keys)
     sampled = {context for contexts, *_ in run.model.generations for context in contexts}
     hinted = {context for context in sampled if "Hint" in text_of(context)}
     assert {text_of(context) for context in hinted} == {f"any any-{n}\n\nHint: T = 1" for n in range(4)}
