@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--workers", type=int, default=4, help="runs that share the device")
     parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY.PATH=VALUE")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     known = {f"{task}:{name}": (task, name) for task in TASKS for name in arms(task)}
     if unknown := set(options.chosen) - {*known, *TASKS}:
         parser.error(f"there is no {min(unknown)}; the arms are {', '.join(known)}")

@@ -1,87 +1,125 @@
-"""A study's tables, and its curves with the range over seeds.
+"""The study's tables, and its curves with the range over seeds.
 
-python -m benchmarks.learning.summary results.jsonl [--plot curves.png]
+python -m benchmarks.learning.summary FOLDER [--plot curves.png]
 """
 
 import argparse
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.learning.arms import COMPLETIONS_A_STEP, Arm, arms
 from benchmarks.learning.study import SEEDS, Result, read_results
-from benchmarks.learning.trial import Trial
+from benchmarks.learning.tasks import SKILLS, TASKS
+
+COMMON_BUDGET = Arm({}).steps * COMPLETIONS_A_STEP
+LONG_ARMS = ("grpo", "defaults", "recipe")
+QUALITIES = ("q_kinetic", "q_potential", "q_hamiltonian", "q_dqdt", "q_dpdt", "q_consistency")
 
 
 class Curve(NamedTuple):
-    completions: list[int]
-    scores: np.ndarray
-    """[seeds, evaluations]"""
-    last: dict[str, float]
-    """The mean over seeds of each measure of the last evaluation: qualities, families, `perfect` and `tokens`."""
-    seconds: float
+    """One arm's reported seeds."""
 
-    def reaches(self, score: float) -> int | None:
-        return next((at for at, mean in zip(self.completions, self.scores.mean(0), strict=True) if mean >= score), None)
+    results: list[Result]
+
+    @property
+    def completions(self) -> list[int]:
+        return [point["completions"] for point in self.results[0]["evaluations"]]
+
+    def values(self, measure: str = "score") -> np.ndarray:
+        """[seeds, evaluations]"""
+        return np.array([[point[measure] for point in result["evaluations"]] for result in self.results])
+
+    def cell(self, measure: str = "score", completions: int | None = None, digits: int = 2) -> str:
+        """The mean over seeds, and their range; at the last evaluation unless told."""
+        values = self.values(measure)[:, -1 if completions is None else self.completions.index(completions)]
+        mean, low, high = (f"{value:.{digits}f}" for value in (values.mean(), values.min(), values.max()))
+        return mean if low == high else f"{mean} ({low}–{high})"
+
+    def reaches(self, score: float) -> str:
+        """To two digits, as the tables show scores: a plateau's last thousandths are noise."""
+        means = zip(self.completions, self.values().mean(0).round(2), strict=True)
+        return next((f"{at:,}" for at, mean in means if mean >= round(score, 2)), "never")
 
 
-def read_curves(path: Path) -> dict[Trial, Curve]:
-    seeds = defaultdict(list)
-    for trial, result in sorted(read_results(path).items()):
+Curves = dict[str, Curve]
+
+
+def read_curves(folder: Path, task: str) -> Curves:
+    reported = defaultdict(list)
+    for trial, result in sorted(read_results(folder / f"{task}.jsonl").items()):
         if trial.seed in SEEDS:
-            seeds[trial._replace(seed=0)].append(result)
-    if len({(trial.task, trial.model) for trial in seeds}) != 1:
-        raise SystemExit(f"{path} must hold the reported seeds of one task and one model.")
-    return {trial: _curve(results) for trial, results in seeds.items()}
+            reported[trial.arm].append(result)
+    if wrong := [arm for arm in arms(task) if tuple(result["seed"] for result in reported[arm]) != SEEDS]:
+        raise SystemExit(f"{folder} must hold each of the seeds {SEEDS} once, but does not for {task}:{wrong[0]}.")
+    return {arm: Curve(reported[arm]) for arm in arms(task)}
 
 
-def _curve(results: list[Result]) -> Curve:
-    runs = [result["evaluations"] for result in results]
-    return Curve(
-        [point["completions"] for point in runs[0]],
-        np.array([[point["score"] for point in run] for run in runs]),
-        {name: fmean(run[-1][name] for run in runs) for name in runs[0][-1] if name not in ("completions", "score")},
-        fmean(result["seconds"] for result in results),
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def ablation(curves: Curves) -> str:
+    best = curves["grpo"].values().mean(0).max()
+    header = "Arm", "Rate", f"Score at {COMMON_BUDGET:,}", f"Completions to {best:.2f}"
+    return table(
+        header,
+        (
+            (f"`{arm}`", f"{curve.results[0]['lr']:g}", curve.cell("score", COMMON_BUDGET), curve.reaches(best))
+            for arm, curve in curves.items()
+        ),
     )
 
 
-def print_table(curves: dict[Trial, Curve]) -> None:
-    bar = max((curve.scores.mean(0).max() for trial, curve in curves.items() if trial.arm == "grpo"), default=np.inf)
-    print("| Arm | Rate | Seeds | Last score (range) | Seconds | Completions to GRPO's best |\n" + "|---" * 6 + "|")
-    for trial, curve in curves.items():
-        last, reached = curve.scores[:, -1], curve.reaches(bar)
-        print(
-            f"| {trial.arm} | {trial.lr:g} | {len(last)} | {last.mean():.2f} ({last.min():.2f} to {last.max():.2f}) "
-            f"| {curve.seconds:.0f} | {'never' if reached is None else f'{reached:,}'} |"
-        )
+def last(curves: Curves, measures: Iterable[str]) -> str:
+    header = f"At {next(iter(curves.values())).completions[-1]:,}", *(f"`{arm}`" for arm in curves)
+    return table(header, ((name, *(curve.cell(name) for curve in curves.values())) for name in measures))
 
 
-def print_measures(curves: dict[Trial, Curve]) -> None:
-    print(f"| At the end | {' | '.join(trial.arm for trial in curves)} |\n" + "|---" * (len(curves) + 1) + "|")
-    for name in next(iter(curves.values())).last:
-        print(f"| {name} | {' | '.join(f'{curve.last[name]:.2f}' for curve in curves.values())} |")
+def lengths(curves: Curves) -> str:
+    rows = ((f"`{arm}`", curve.cell("tokens", digits=0), curve.cell()) for arm, curve in curves.items())
+    return table(("Arm", "Tokens", "Score"), rows)
 
 
-def plot(curves: dict[Trial, Curve], path: Path) -> None:
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
-    axes = figure.add_subplot(xlabel="Completions", ylabel="Held-out score", ylim=(0, 1))
-    for trial, curve in curves.items():
-        axes.plot(curve.completions, curve.scores.mean(0), label=trial.arm)
-        axes.fill_between(curve.completions, curve.scores.min(0), curve.scores.max(0), alpha=0.15)
-    axes.legend()
-    figure.savefig(path, dpi=120)
+def tables(folder: Path) -> list[str]:
+    mechanics, hypergraph, padded = (read_curves(folder, task) for task in TASKS)
+    return [
+        last({arm: mechanics[arm] for arm in LONG_ARMS}, ("score", "perfect", *QUALITIES, *SKILLS)),
+        ablation(mechanics),
+        last(hypergraph, ("score", "perfect", "q_nodes", "q_edges", "q_incidences", "q_consistency")),
+        lengths(padded),
+    ]
+
+
+def plot(folder: Path, path: Path) -> None:
+    mechanics, hypergraph, padded = (read_curves(folder, task) for task in TASKS)
+    panels = {
+        "Eight Hamiltonian families": ({arm: mechanics[arm] for arm in LONG_ARMS}, "score"),
+        "The other arms": ({arm: curve for arm, curve in mechanics.items() if arm not in LONG_ARMS}, "score"),
+        "Hypergraph": (hypergraph, "score"),
+        "Padded answers": (padded, "tokens"),
+    }
+    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    for index, (title, (curves, measure)) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(2, 2, index, title=title, xlabel="Completions", ylabel=f"Held-out {measure}")
+        for arm, curve in curves.items():
+            values = curve.values(measure)
+            axes.plot(curve.completions, values.mean(0), label=arm)
+            axes.fill_between(curve.completions, values.min(0), values.max(0), alpha=0.15)
+        axes.legend(ncols=1 + len(curves) // 7, fontsize="small")
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
-    print_table(found := read_curves(options.results))
-    print()
-    print_measures(found)
+    print(*tables(options.folder), sep="\n\n")
     if options.plot:
-        plot(found, options.plot)
+        plot(options.folder, options.plot)

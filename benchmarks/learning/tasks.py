@@ -1,10 +1,6 @@
-"""The study's problems.
-
-Worked examples are chat turns: after a system prompt full of them, a small model goes on to invent more.
-"""
+"""The study's problems."""
 
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, NamedTuple
 
 from qgre.adapters.tasks.hamiltonian import problems as mechanics
@@ -35,29 +31,19 @@ class Task(NamedTuple):
 
 
 def mechanics_rows(split: str) -> list[Row]:
-    instruction, *examples = mechanics.SYSTEM_PROMPT.split("\n\n")
-    turns = _worked(instruction, examples)
-    return [_asked(row, turns) for row in mechanics.SPLITS[split]() if row["system"] in SKILLS]
+    return mechanics.SPLITS[f"eight_{split}"]()
 
 
 def padded_rows(split: str) -> list[Row]:
     """Only the second worked answer is padded. The untrained model then pads nine answers in ten."""
     instruction, _, spring = mechanics.SYSTEM_PROMPT.split("\n\n")
-    turns = _worked(instruction, [spring.replace("5", "12").replace("8", "30"), spring + PADDING])
-    return [_asked(row, turns) for row in mechanics.SPLITS[split]() if row["system"] == "spring"]
+    examples = [spring.replace("5", "12").replace("8", "30"), spring + PADDING]
+    springs = (row for row in mechanics.SPLITS[split]() if row["system"] == "spring")
+    return [mechanics.after_examples(row, instruction, examples) for row in springs]
 
 
 def hypergraph_rows(split: str) -> list[Row]:
-    return [_asked(row, [("system", row["system_prompt"])]) for row in hypergraphs.SPLITS[split]()]
-
-
-def _worked(instruction: str, examples: list[str]) -> list[tuple[str, str]]:
-    pairs = (zip(("user", "assistant"), example.split("\n", 1), strict=True) for example in examples)
-    return [("system", instruction), *chain.from_iterable(pairs)]
-
-
-def _asked(row: Row, turns: list[tuple[str, str]]) -> Row:
-    return row | {"prompt": [{"role": role, "content": text} for role, text in [*turns, ("user", row["prompt"])]]}
+    return [mechanics.after_examples(row, row["system_prompt"], ()) for row in hypergraphs.SPLITS[split]()]
 
 
 TASKS = {

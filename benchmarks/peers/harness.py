@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
 
@@ -48,6 +49,8 @@ def start(peer: str, description: str | None) -> argparse.Namespace:
     options.scratch = tempfile.TemporaryDirectory(prefix="qgre-peer-")
     for name, value in (_ENVIRONMENT | {"UNSLOTH_COMPILE_LOCATION": f"{options.scratch.name}/compiled"}).items():
         os.environ.setdefault(name, value)
+    if find_spec("flashinfer") is None:
+        os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
     return options
 
 

@@ -3,12 +3,14 @@
 import json
 
 import pytest
+import torch
 import transformers
 from click.testing import CliRunner
 from msgspec.structs import replace
 
 from qgre.adapters.bench.floor import Ceilings, step_floor
-from qgre.adapters.bench.workloads import QWEN3_1_7B, SYNTHETIC
+from qgre.adapters.bench.synthetic import random_model
+from qgre.adapters.bench.workloads import QWEN3_1_7B, SYNTHETIC, TINY
 from qgre.adapters.torch_engine.plan import plan_model
 from qgre.cli import main
 from tests.support.tiny import tiny_config
@@ -32,6 +34,13 @@ def test_every_completion_runs_to_its_length_and_the_stages_make_up_the_step(ben
     assert (result["completions"], result["mean_prompt_tokens"], result["mean_new_tokens"]) == (8, 64, 12)
     assert 0 < sum(result["stage_seconds"].values()) <= result["step_seconds"]
     assert result["logprob_gap"] < 1e-4
+
+
+def test_the_random_models_end_token_is_never_among_the_likeliest(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    model = transformers.AutoModelForCausalLM.from_pretrained(random_model(TINY)).float()
+    ranks = model(torch.arange(3000).view(60, 50)).logits.argsort(descending=True) == TINY["eos_token_id"]
+    assert not ranks[..., :1000].any()
 
 
 def test_a_ragged_workload_ends_its_rows_at_their_own_lengths(bench):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.learning import arms, study
+from benchmarks.learning import arms, study, summary
 from benchmarks.learning.rewards import GRADERS
 from benchmarks.learning.tasks import PADDING, SKILLS, TASKS
 from benchmarks.learning.trial import Trial, run
@@ -16,6 +16,7 @@ from qgre.app.container import load_config
 from qgre.app.overrides import overrides_of
 from tests.support.tiny import tiny_model
 
+ROOT = Path(__file__).parents[2]
 SMALL = ("data.train_batch_size=2", "data.eval_limit=2", "generation.max_tokens=4")
 
 
@@ -34,6 +35,22 @@ def test_the_shipped_defaults_are_the_ones_that_were_studied():
     assert config_of("hypergraph", arms.DEFAULTS) == config_of("hypergraph", {})
     switches = {"egrs.enabled": True, "egrs.hint_extractor": "hamiltonian"}
     assert config_of("hamiltonian", arms.HINTS) == config_of("hamiltonian", switches)
+
+
+def test_the_example_is_the_recipe_that_was_studied():
+    example, _ = load_config(ROOT / "examples/hamiltonian/smollm2.yaml")
+    studied = config_of("hamiltonian", arms.arms("hamiltonian")["recipe"].settings)
+    for section in ("generation", "algorithm", "egrs", "tutorial"):
+        assert getattr(example, section) == getattr(studied, section)
+    result = summary.read_curves(ROOT / "benchmarks/learning/results", "hamiltonian")["recipe"].results[0]
+    assert (example.training.lr, example.training.total_steps) == (result["lr"], result["steps"])
+
+
+def test_the_manual_shows_the_recorded_results(tmp_path):
+    results, page = ROOT / "benchmarks/learning/results", (ROOT / "docs/learning.md").read_text()
+    assert [table for table in summary.tables(results) if table not in page] == []
+    with pytest.raises(SystemExit, match="hamiltonian:grpo"):
+        summary.tables(tmp_path)
 
 
 def test_eight_families_are_asked_after_two_worked_examples():
@@ -74,8 +91,8 @@ def test_the_rate_that_ends_best_gets_the_seeds_and_nothing_is_run_twice(tmp_pat
 @pytest.mark.long
 def test_the_command_runs_an_arm_in_other_processes(tmp_path):
     flags = [f"--model={tiny_model(tmp_path / 'model')}", "--workers=2", *(f"--set={each}" for each in SMALL)]
-    command = [sys.executable, "-m", "benchmarks.learning.study", tmp_path, "padded:grpo+brevity_bonus", *flags]
-    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    command = [sys.executable, "-m", "benchmarks.learning.study", tmp_path, *flags, "padded:grpo+brevity_bonus"]
+    subprocess.run(command, cwd=ROOT, check=True)
     assert sorted(json.loads(line)["seed"] for line in (tmp_path / "padded.jsonl").read_text().splitlines()) == [
         1,
         2,

@@ -16,7 +16,7 @@ _PROMPTS = 512
 def random_model(shape: dict[str, Any]) -> Path:
     """A Qwen3 of that shape whose tokens are the words t0, t1 and so on. It is written once, to the user's cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qgre" / "bench"
-    folder = cache / f"qwen3-{shape['num_hidden_layers']}x{shape['hidden_size']}"
+    folder = cache / f"qwen3-{shape['num_hidden_layers']}x{shape['hidden_size']}-endless"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         draft = Path(mkdtemp(dir=cache))
@@ -36,7 +36,10 @@ def _write_model(shape: dict[str, Any], folder: Path) -> None:
     architecture = transformers.AutoConfig.for_model("qwen3", tie_word_embeddings=True, **shape)
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        transformers.AutoModelForCausalLM.from_config(architecture, dtype=torch.bfloat16).save_pretrained(folder)
+        model = transformers.AutoModelForCausalLM.from_config(architecture, dtype=torch.bfloat16)
+    # With a logit of 0 the end token is never among the top k, so no trainer ends a completion early.
+    model.get_output_embeddings().weight.data[shape["eos_token_id"]] = 0
+    model.save_pretrained(folder)
     words = Tokenizer(models.WordLevel({f"t{token}": token for token in range(shape["vocab_size"])}, "t0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     end, pad = (f"t{shape['eos_token_id'] - offset}" for offset in (0, 1))
@@ -68,7 +71,6 @@ def synthetic_config(workload: Synthetic, scratch: Path) -> dict[str, Any]:
             "top_p": 0.8,
             "top_k": 20,
             "max_tokens": workload.new_tokens,
-            "stop_token_ids": [],
         },
         "algorithm": {"spo_filter_threshold": 0},
     }

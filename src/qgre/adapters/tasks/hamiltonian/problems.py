@@ -3,8 +3,8 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from itertools import product, zip_longest
+from functools import cache, partial
+from itertools import chain, product, zip_longest
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ dp/dt = -8*x"""
 
 _WORKED_EXAMPLES = {("freefall", (3, 9.8)), ("spring", (5, 8))}
 _EASY = ("freefall", "spring")
+_EIGHT = (*_EASY, "constant_force", "two_springs", "duffing", "gravity_spring", "damped_spring", "driven_oscillator")
 
 
 def train() -> list[Row]:
@@ -50,11 +51,26 @@ def easy_heldout() -> list[Row]:
     return _interleaved([_rows(family, heldout=True) for family in _families() if family.name in _EASY])[:32]
 
 
+def eight(*, heldout: bool) -> list[Row]:
+    instruction, *examples = SYSTEM_PROMPT.split("\n\n")
+    rows = _interleaved([_rows(family, heldout=heldout) for family in _families() if family.name in _EIGHT])
+    return [after_examples(row, instruction, examples) for row in rows]
+
+
+def after_examples(row: Row, instruction: str, examples: Sequence[str]) -> Row:
+    """Worked examples as chat turns. After a system prompt full of them, a small model goes on to invent more."""
+    worked = (zip(("user", "assistant"), example.split("\n", 1), strict=True) for example in examples)
+    turns = [("system", instruction), *chain.from_iterable(worked), ("user", row["prompt"])]
+    return row | {"prompt": [{"role": role, "content": text} for role, text in turns]}
+
+
 SPLITS: dict[str, Callable[[], list[Row]]] = {
     "train": train,
     "heldout": heldout,
     "easy_train": easy_train,
     "easy_heldout": easy_heldout,
+    "eight_train": partial(eight, heldout=False),
+    "eight_heldout": partial(eight, heldout=True),
 }
 
 

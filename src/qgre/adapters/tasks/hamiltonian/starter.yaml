@@ -16,6 +16,9 @@ data:
 generation:
   max_tokens: 160
 
+algorithm:
+  spo: {family_column: system}
+
 training:
   total_steps: 200
   lr: 3e-4
@@ -23,8 +26,12 @@ training:
   lr_scheduler: constant
   save_freq: 10
 
-tutorial:
+egrs: # without hints, so small a model never finds the families that have no worked example
   enabled: true
+  hint_extractor: hamiltonian
+
+tutorial:
+  enabled: true # false trains on all families at once, which learnt faster when they were compared
   untracked_always_active: false # true also draws the families that no skill names
   skill_tree:
     freefall:
