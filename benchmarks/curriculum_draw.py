@@ -1,6 +1,6 @@
 """The time to draw a batch from sets of growing size: `python benchmarks/curriculum_draw.py`.
 
-Every prompt is solved, which is the worst case: rejection sampling then accepts one candidate in eleven.
+Every prompt is solved on six qualities, which is the worst case: rejection sampling then accepts one in eleven.
 """
 
 import time
@@ -9,22 +9,27 @@ from statistics import median
 
 from qgre.app.compose import compose_curriculum
 from qgre.app.config import Config, DataConfig, ModelConfig
-from qgre.domain.records import Prompt
+from qgre.domain.credit.baselines import Outlook, Sample
+from qgre.domain.credit.family_baselines import FamilyBaselines
+from qgre.domain.records import Draw, Placement, Prompt
 
-BATCH = 64
+BATCH, QUALITIES = 64, "abcdef"
 
 
 def measure(size: int) -> tuple[float, float]:
     """Seconds to sort the prompts at start-up, and for one draw."""
     config = Config(model=ModelConfig(path="-"), data=DataConfig(difficulty_column="level"))
     prompts = [Prompt(str(number), (), {"level": number % 5}) for number in range(size)]
-    values = dict.fromkeys((prompt.id for prompt in prompts), 1.0)
+    outlook = Outlook(FamilyBaselines(config.algorithm.spo), config.algorithm.spo.baseline_prior)
+    for prompt in prompts:
+        draw = Draw(prompt, Placement(tier=str(prompt.metadata["level"])))
+        outlook.baselines.observe([Sample(draw, quality, 1.0) for quality in QUALITIES], step=1)
     started = time.process_time()
     curriculum = compose_curriculum(config, prompts)
     setup, draws = time.process_time() - started, []
     for step in range(100):
         started = time.process_time()
-        curriculum.draw(BATCH, 1, lambda prompt, _: values[prompt.id], Random(step))
+        curriculum.draw(BATCH, 1, outlook.expected, Random(step))
         draws.append(time.process_time() - started)
     return setup, median(draws)
 

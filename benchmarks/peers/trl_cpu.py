@@ -1,7 +1,7 @@
-"""Times TRL's GRPO step on the CPU, on the demo's work: scripts/with_trl.sh benchmarks/peers/trl_cpu.py
+"""Times TRL's GRPO step on the CPU, on the `hamiltonian` workload: scripts/with_trl.sh benchmarks/peers/trl_cpu.py
 
-The model, adapter, prompts, reward, token limit and completions a step are the demo's. GRPO needs groups, so it draws
-half as many prompts twice; TRL shares no work within a group, so that costs the same.
+The model, adapter, prompts, reward, token limit and completions a step are the workload's. GRPO needs groups, so it
+draws half as many prompts twice; TRL shares no work within a group, so that costs the same.
 """
 
 import argparse
@@ -9,25 +9,24 @@ import json
 import os
 import statistics
 from importlib.metadata import version
-from importlib.resources import files
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import harness
 import msgspec
 
+from qgre.adapters.bench.workloads import HAMILTONIAN
 from qgre.app.container import Container, load_config, open_container
 from qgre.domain.ports import Answer
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="in place of the demo's")
+    parser.add_argument("--model", help="in place of the workload's")
     parser.add_argument("--steps", type=int, default=3, help="timed, after one of warm-up")
     options = parser.parse_args()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    demo = files("qgre.adapters.tasks.hamiltonian") / "demo.yaml"
-    config, _ = load_config(str(demo), [f"model.path={options.model}"] if options.model else [])
+    config, _ = load_config(HAMILTONIAN, [f"model.path={options.model}"] if options.model else [])
     lengths: list[int] = []
     with open_container(config) as container, TemporaryDirectory() as scratch:
         seconds = harness.step_seconds(_trainer(container, scratch, options.steps + 1, lengths), warmup=1)

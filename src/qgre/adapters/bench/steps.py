@@ -17,8 +17,7 @@ import torch
 from qgre.adapters.bench.floor import measure_ceilings, step_floor
 from qgre.adapters.bench.machine import describe
 from qgre.adapters.bench.synthetic import ragged_length, synthetic_config
-from qgre.adapters.bench.workloads import SYNTHETIC
-from qgre.adapters.tasks import DEMO
+from qgre.adapters.bench.workloads import HAMILTONIAN, SYNTHETIC
 from qgre.app.container import Container, load_config, open_container
 from qgre.app.overrides import overrides_of
 from qgre.domain.errors import UserError
@@ -35,7 +34,7 @@ class Timing(NamedTuple):
 @contextmanager
 def open_workload(name: str, overrides: Sequence[str] = ()) -> Iterator[Container]:
     with TemporaryDirectory() as scratch:
-        source = synthetic_config(SYNTHETIC[name], Path(scratch)) if name in SYNTHETIC else DEMO
+        source = synthetic_config(SYNTHETIC[name], Path(scratch)) if name in SYNTHETIC else HAMILTONIAN
         fixed = [*overrides_of({"logging.output_dir": f"{scratch}/run"}), "training.seed=0"]
         config, _ = load_config(source, [*fixed, *overrides])
         with open_container(config) as container:

@@ -1,5 +1,6 @@
 """The fixed workloads. Changing one makes its figures incomparable, so add another instead."""
 
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -53,4 +54,5 @@ SYNTHETIC = {
     "ragged": replace(_SHORT, completions=64, new_tokens=1024, shared_tokens=192, fewest_new_tokens=32, steps=2),
     "tiny": Synthetic(TINY, completions=8, prompt_tokens=64, new_tokens=64),
 }
+HAMILTONIAN = Path(__file__).with_name("hamiltonian.yaml")
 NAMES = (*SYNTHETIC, "hamiltonian", "head")

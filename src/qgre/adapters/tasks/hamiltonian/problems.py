@@ -51,10 +51,9 @@ def easy_heldout() -> list[Row]:
     return _interleaved([_rows(family, heldout=True) for family in _families() if family.name in _EASY])[:32]
 
 
-def eight(*, heldout: bool) -> list[Row]:
+def _as_chats(split: Callable[[], list[Row]], families: Sequence[str]) -> list[Row]:
     instruction, *examples = SYSTEM_PROMPT.split("\n\n")
-    rows = _interleaved([_rows(family, heldout=heldout) for family in _families() if family.name in _EIGHT])
-    return [after_examples(row, instruction, examples) for row in rows]
+    return [after_examples(row, instruction, examples) for row in split() if row["system"] in families]
 
 
 def after_examples(row: Row, instruction: str, examples: Sequence[str]) -> Row:
@@ -69,8 +68,10 @@ SPLITS: dict[str, Callable[[], list[Row]]] = {
     "heldout": heldout,
     "easy_train": easy_train,
     "easy_heldout": easy_heldout,
-    "eight_train": partial(eight, heldout=False),
-    "eight_heldout": partial(eight, heldout=True),
+    "two_train": partial(_as_chats, easy_train, _EASY),
+    "two_heldout": partial(_as_chats, easy_heldout, _EASY),
+    "eight_train": partial(_as_chats, train, _EIGHT),
+    "eight_heldout": partial(_as_chats, heldout, _EIGHT),
 }
 
 
