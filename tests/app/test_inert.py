@@ -122,3 +122,10 @@ def test_law_3_an_option_changes_the_credit_exactly_when_it_is_not_reported(cont
     options = {key: {**context, key: value} for key, value in OPTIONS.items() if context.get(key) != value}
     idle = {key for key, settings in options.items() if lessons(settings) == plain}
     assert idle == {key for key, settings in options.items() if key in inert(settings)}
+
+
+def test_beside_prompt_baselines_only_hints_read_the_family_column():
+    key = "algorithm.spo.family_column"
+    gating = {"algorithm.spo.baseline": "prompt", key: "kind", "egrs.enabled": True}
+    assert key in inert(gating)
+    assert key not in inert(gating | {"egrs.hint_extractor": "hamiltonian"})

@@ -1,6 +1,7 @@
 """The config file's shape. Bounds are checked on loading, and docs/config.md is generated from the descriptions."""
 # ruff: noqa: RUF012  (msgspec gives each instance its own copy of an empty default)
 
+from functools import reduce
 from typing import Annotated, Any, Literal
 
 from msgspec import field
@@ -246,3 +247,8 @@ class Config(Section, frozen=True, kw_only=True):
     tutorial: TutorialConfig = TutorialConfig()
     lora_pro: LoraProConfig = LoraProConfig()
     logging: LoggingConfig = LoggingConfig()
+
+
+def value_of(config: Config, key: str) -> Any:
+    """What stands under a dotted key, such as `training.lr`."""
+    return reduce(getattr, key.split("."), config)

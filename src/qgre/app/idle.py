@@ -11,9 +11,9 @@ from qgre.domain.credit.sheet import Sheet
 
 def idle_warnings(config: Config) -> Iterator[IdleWarning]:
     algorithm, egrs = config.algorithm, config.egrs
-    if algorithm.spo.baseline == "family" and algorithm.spo.family_column:
+    if algorithm.spo.family_column and (algorithm.spo.baseline == "family" or egrs.hints):
         yield _needs_column("algorithm.spo.family_column", algorithm.spo.family_column)
-    if egrs.enabled and egrs.hint_enabled and egrs.hint_extractor == "generic":
+    if egrs.hints and egrs.hint_extractor == "generic":
         for name in dict.fromkeys(egrs.hint_extractor_mapping.values()):
             yield _needs_column("egrs.hint_extractor_mapping", name)
     if config.vprm.enabled and algorithm.mode == "spo":

@@ -1,10 +1,8 @@
 """Law 3: an option that is on changes the gradient, or the user is told why it cannot."""
 
 from collections.abc import Iterator
-from functools import reduce
-from typing import Any
 
-from qgre.app.config import Config, ModelConfig
+from qgre.app.config import Config, ModelConfig, value_of
 
 _DEFAULTS = Config(model=ModelConfig(path="-"))
 
@@ -21,20 +19,16 @@ def inert_options(config: Config, *, defaults: bool = True) -> list[str]:
     checks = (_mode, _spo, _tokens, _regions, _length, _eric, _egrs, _critic, _kl, _updates, _curriculum, _adapter)
     for check in checks:
         for key, reason in check(config):
-            if defaults or key == "reward" or _value(config, key) != _value(_DEFAULTS, key):
+            if defaults or key == "reward" or value_of(config, key) != value_of(_DEFAULTS, key):
                 reasons.setdefault(key, reason)
     return [f"{key} has no effect: {reason}." for key, reason in reasons.items()]
 
 
-def _value(config: Config, key: str) -> Any:
-    return reduce(getattr, key.split("."), config)
-
-
 def _changed(config: Config, section: str, names: str, reason: str) -> Iterator[Finding]:
     """The named keys (`*` for all) that differ from their defaults: an unused feature's own defaults are not on."""
-    for name in _value(config, section).__struct_fields__ if names == "*" else names.split():
+    for name in value_of(config, section).__struct_fields__ if names == "*" else names.split():
         key = f"{section}.{name}"
-        if _value(config, key) != _value(_DEFAULTS, key):
+        if value_of(config, key) != value_of(_DEFAULTS, key):
             yield key, reason
 
 
@@ -61,8 +55,8 @@ def _spo(config: Config) -> Iterator[Finding]:
     variance = "var_threshold var_lr min_var_ratio"
     if not spo.aspiration_beta:
         yield from _changed(config, section, "aspiration_target", "spo.aspiration_beta is 0")
-    if spo.baseline == "prompt" and not config.egrs.enabled:
-        yield from _changed(config, section, "family_column", "spo.baseline is prompt")
+    if spo.baseline == "prompt" and not config.egrs.hints:
+        yield from _changed(config, section, "family_column", "spo.baseline is prompt, and no hints are offered")
     if not spo.var_aware:
         yield from _changed(config, section, variance, "spo.var_aware is false")
     elif spo.baseline == "family":

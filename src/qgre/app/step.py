@@ -84,7 +84,7 @@ class Trainer:
 
     def _draw(self, step: int) -> list[Draw]:
         rng = self.seeds.stream(step, "draw")
-        draws = self.curriculum.draw(self.batch.prompts, self.batch.samples, self.credit.expected, rng)
+        draws = self.curriculum.draw(self.batch.prompts, self.batch.samples, self.credit.expectation(), rng)
         return self.credit.offer_hints(draws, self.seeds.stream(step, "hints"))
 
     def _update(self, credit: Sequence[Credit], step: int) -> UpdateReport:
@@ -94,7 +94,7 @@ class Trainer:
         update = self.learner.update(frames, step, self.lr.at(step))
         if update.outcome == "applied":
             self.weights.expire()
-        elif update.logprob_gap is None:
+        elif update.logprob_gap is None and gap is None:
             gap = self._gap(credit[0].scored.rollout)
         return update if gap is None else replace(update, logprob_gap=gap)
 

@@ -1,5 +1,6 @@
 """What passes between the stages of a step: Prompt → Draw → Rollout → Scored → Credit."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -40,6 +41,10 @@ class Placement(Struct, frozen=True):
     """The qualities that earn credit; None means all that the reward reports."""
     frontier: tuple[str, ...] = ()
     """The qualities that keep the tier from its next phase."""
+
+
+Expected = Callable[[Prompt, Placement], float]
+"""The mean score, in [0, 1], that a prompt's active qualities are expected to get without a hint."""
 
 
 class Draw(Struct, frozen=True):

@@ -93,6 +93,10 @@ class EgrsConfig(Section, frozen=True, kw_only=True):
     hint_transfer: Annotated[NonNegative, about("The advantage of a hinted success, with its hint taken away.")] = 1.0
     mastery_threshold: Annotated[Rate, about("The mastery at which hints have faded out.")] = 0.8
 
+    @property
+    def hints(self) -> bool:
+        return self.enabled and self.hint_enabled and self.hint_extractor != "none"
+
 
 class SkillConfig(Section, frozen=True, kw_only=True):
     """One node of the skill tree."""

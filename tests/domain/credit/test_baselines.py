@@ -13,7 +13,7 @@ def visits(credit, scores):
 
 
 def expected(credit, prompt="p", **placement):
-    return credit.expected(Prompt(prompt, (), {}), Placement(**placement))
+    return credit.expectation()(Prompt(prompt, (), {}), Placement(**placement))
 
 
 def test_a_baseline_is_read_before_it_moves_at_a_falling_rate():

@@ -102,7 +102,7 @@ def test_credit_is_finite_and_a_run_restored_from_json_goes_on_alike(variant, hi
         assert resumed.assign(batch, 2 * step) == credits
         assert all(isfinite(a) for credit in credits for a in credit.advantages)
         assert all(len(credit.advantages) == credit.scored.rollout.length for credit in credits)
-        assert all(0 <= steady.expected(draw.prompt, draw.placement) <= 1 for draw in draws)
+        assert all(0 <= steady.expectation()(draw.prompt, draw.placement) <= 1 for draw in draws)
 
 
 @seeded

@@ -124,6 +124,9 @@ def test_one_pass_reads_only_the_rollouts_that_need_it(options, calls):
     assert reader.calls == calls
 
 
+HINTS = {"enabled": True, "hint_extractor": "hamiltonian"}
+
+
 @pytest.mark.parametrize(
     ("options", "key", "working"),
     [
@@ -131,6 +134,7 @@ def test_one_pass_reads_only_the_rollouts_that_need_it(options, calls):
         ({"critic": MeanCritic()}, "vprm.enabled", {"spans": ENDS}),
         (STEPS, "segmenter", {"tokens": XML}),
         ({"spo": {"baseline": "family", "family_column": "kind"}}, "'kind'", {"metadata": {"kind": 0}}),
+        ({"spo": {"baseline": "prompt", "family_column": "kind"}, "egrs": HINTS}, "'kind'", {"metadata": {"kind": 0}}),
     ],
 )
 def test_an_option_that_finds_no_work_says_so_once(options, key, working):

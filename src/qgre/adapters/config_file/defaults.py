@@ -1,10 +1,9 @@
 """The defaults that have changed. A version 1 config keeps the earlier ones, and so does a run that began with them."""
 
-from functools import reduce
 from typing import Any
 
 from qgre.adapters.config_file.scalars import is_null
-from qgre.app.config import Config
+from qgre.app.config import Config, value_of
 
 VERSION_1 = {
     "algorithm.spo.baseline": "prompt",
@@ -17,7 +16,7 @@ VERSION_1 = {
 
 
 def earlier_defaults_in(config: Config) -> dict[str, Any]:
-    return {key: value for key, value in VERSION_1.items() if reduce(getattr, key.split("."), config) == value}
+    return {key: value for key, value in VERSION_1.items() if value_of(config, key) == value}
 
 
 def fill(tree: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from qgre.domain.credit.baselines import Outlook
 from qgre.domain.credit.hints import Hints
 from qgre.domain.credit.sheet import Batch, Sheet, Stage
 from qgre.domain.ports import Stateful
-from qgre.domain.records import Credit, Draw, Lesson, Placement, Prompt, Scored
+from qgre.domain.records import Credit, Draw, Expected, Lesson, Scored
 from qgre.domain.reports import Notice
 
 
@@ -35,9 +35,9 @@ class CreditAssigner:
         self.metrics, self.notices, self.lessons = batch.metrics, tuple(batch.notices), tuple(batch.lessons)
         return [sheets[index].credit() if index in sheets else _nothing(one) for index, one in enumerate(scored)]
 
-    def expected(self, prompt: Prompt, placement: Placement) -> float:
-        """The mean score, in [0, 1], that the active qualities are expected to get without a hint."""
-        return self._outlook.expected(prompt, placement)
+    def expectation(self) -> Expected:
+        """Holds until the next `assign`."""
+        return self._outlook.expectation()
 
     def offer_hints(self, draws: Sequence[Draw], rng: random.Random) -> list[Draw]:
         return self._hints.offer(draws, rng) if self._hints else list(draws)

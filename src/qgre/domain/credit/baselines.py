@@ -1,15 +1,18 @@
 """What every remembered baseline shares: its samples, its ageing, and the advantage it gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from qgre.domain.credit.sheet import Batch, Sheet, clamp
-from qgre.domain.records import Draw, Placement, Prompt
+from qgre.domain.credit.sheet import Batch, Sheet
+from qgre.domain.records import Draw, Expected, Placement, Prompt
 from qgre.domain.settings import SpoConfig
 
 UNHINTED = "unhinted"
+
+Forecast = Callable[[Prompt, Placement], Sequence[float]]
+"""The unhinted score that each active quality is expected to get. It may lie outside [0, 1]."""
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -34,8 +37,8 @@ class Baselines(Protocol):
         """Each sample's baseline, which its own score has not entered; then learn from them all."""
         ...
 
-    def forecast(self, prompt: Prompt, placement: Placement) -> Iterable[float]:
-        """The unhinted baseline of each active quality, for the next step."""
+    def forecaster(self) -> Forecast:
+        """For the next step only. A draw calls it hundreds of times, so it may keep what prompts have in common."""
         ...
 
 
@@ -65,9 +68,14 @@ class Outlook(Struct, frozen=True):
         samples = [Sample(sheet.draw, quality, mark) for sheet in unhinted for quality, mark in sheet.marks.items()]
         self.baselines.observe(samples, batch.step)
 
-    def expected(self, prompt: Prompt, placement: Placement) -> float:
-        values = [clamp(value, 0.0, 1.0) for value in self.baselines.forecast(prompt, placement)]
-        return sum(values) / len(values) if values else clamp(self.prior, 0.0, 1.0)
+    def expectation(self) -> Expected:
+        forecast = self.baselines.forecaster()
+
+        def expected(prompt: Prompt, placement: Placement) -> float:
+            values = forecast(prompt, placement) or [self.prior]
+            return sum([0.0 if value < 0 else value if value < 1 else 1.0 for value in values]) / len(values)
+
+        return expected
 
 
 def advantage(sheet: Sheet, quality: str, config: SpoConfig) -> float:

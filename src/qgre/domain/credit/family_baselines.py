@@ -4,11 +4,12 @@ A prompt's own average moves only when that prompt is drawn, so it trails a poli
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 from msgspec import Struct
 
-from qgre.domain.credit.baselines import UNHINTED, Sample, freshness
-from qgre.domain.credit.sheet import clamp, families
+from qgre.domain.credit.baselines import UNHINTED, Forecast, Sample, freshness
+from qgre.domain.credit.sheet import clamp, families, kin
 from qgre.domain.records import Placement, Prompt
 from qgre.domain.settings import SpoConfig
 
@@ -66,24 +67,31 @@ class FamilyBaselines:
             self._learn(self._offset(sample), sample.score - mean, step)
         return values
 
-    def forecast(self, prompt: Prompt, placement: Placement) -> list[float]:
+    def forecaster(self) -> Forecast:
+        config, step = self._config, self.state.step + 1
         ledger = self.state.ledgers.get(UNHINTED) or Ledger()
-        known = [ledger.families.get(name, {}) for name in self._families(prompt, placement)]
-        offsets = ledger.offsets.get(prompt.id, {})
-        values = []
-        for quality in placement.active or offsets or known[-1]:
-            recent = next((family[quality] for family in known if quality in family), None)
-            mean = recent.total / recent.weight if recent else self._config.baseline_prior
-            values.append(_shifted(mean, self._aged(offsets.get(quality) or Offset(), self.state.step + 1)))
-        return values
 
-    def _families(self, prompt: Prompt, placement: Placement) -> list[str]:
-        """A wider one stands in while a narrower has no other score."""
-        return families(prompt, placement, self._config.family_column)
+        @cache
+        def means_of(named: str | None, placement: Placement) -> dict[str, float]:
+            widest_first = (ledger.families.get(name, {}) for name in reversed(families(named, placement)))
+            return {quality: one.total / one.weight for family in widest_first for quality, one in family.items()}
+
+        def forecast(prompt: Prompt, placement: Placement) -> list[float]:
+            means = means_of(kin(prompt, config.family_column), placement)
+            offsets, values = ledger.offsets.get(prompt.id, {}), []
+            for quality in placement.active or offsets or means:
+                value = means.get(quality, config.baseline_prior)
+                if offset := offsets.get(quality):
+                    value += offset.value * freshness(step - offset.step, config.staleness_window)
+                values.append(value)
+            return values
+
+        return forecast
 
     def _recents(self, sample: Sample) -> list[Recent]:
+        """Narrowest first: a wider family stands in while a narrower has no other score."""
         known = self.state.ledgers.setdefault(sample.ledger, Ledger()).families
-        names = self._families(sample.draw.prompt, sample.draw.placement)
+        names = families(kin(sample.draw.prompt, self._config.family_column), sample.draw.placement)
         return [known.setdefault(name, {}).setdefault(sample.quality, Recent()) for name in names]
 
     def _mean_of_others(self, sample: Sample) -> float:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from qgre.domain.credit.egrs import uncertainty
 from qgre.domain.credit.ownership import tokens_of
-from qgre.domain.credit.sheet import Batch, Sheet, clamp, families
+from qgre.domain.credit.sheet import Batch, Sheet, clamp, families, kin
 from qgre.domain.records import Draw
 from qgre.domain.settings import EgrsConfig
 
@@ -90,7 +90,7 @@ class Hints:
 
     def _family(self, draw: Draw) -> str:
         """The narrowest, or the families that are learnt first would take the hints from those that still need them."""
-        return families(draw.prompt, draw.placement, self._family_column)[0]
+        return families(kin(draw.prompt, self._family_column), draw.placement)[0]
 
     def _record(self, sheet: Sheet) -> None:
         windows = self.state.windows.setdefault(self._family(sheet.draw), {})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from qgre.domain.credit.baselines import UNHINTED, Sample, freshness
+from qgre.domain.credit.baselines import UNHINTED, Forecast, Sample, freshness
 from qgre.domain.credit.sheet import pools
 from qgre.domain.records import Placement, Prompt
 from qgre.domain.settings import SpoConfig
@@ -49,7 +49,10 @@ class PromptBaselines:
             self._learn(sample, value, step)
         return values
 
-    def forecast(self, prompt: Prompt, placement: Placement) -> list[float]:
+    def forecaster(self) -> Forecast:
+        return self._forecast
+
+    def _forecast(self, prompt: Prompt, placement: Placement) -> list[float]:
         ledger = self.state.ledgers.get(UNHINTED) or Ledger()
         qualities = placement.active or ledger.prompts.get(prompt.id) or ledger.pools.get("all", ())
         return [self._value(ledger, prompt, placement, quality, self.state.step + 1) for quality in qualities]

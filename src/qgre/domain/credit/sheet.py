@@ -112,10 +112,15 @@ def pools(placement: Placement) -> list[str]:
     return [*(f"{kind}:{name}" for kind, name in named if name is not None), "all"]
 
 
-def families(prompt: Prompt, placement: Placement, family_column: str | None) -> list[str]:
-    """The pools, after the prompts that share this one's value in the column."""
+def kin(prompt: Prompt, family_column: str | None) -> str | None:
+    """The set of prompts that share this one's value in the column, if it has one."""
     value = column(prompt.metadata, family_column) if family_column else None
-    return pools(placement) if value is None else [f"column:{value}", *pools(placement)]
+    return None if value is None else f"column:{value}"
+
+
+def families(kin: str | None, placement: Placement) -> list[str]:
+    """A prompt's kin and then its pools."""
+    return pools(placement) if kin is None else [kin, *pools(placement)]
 
 
 def clamp(value: float, low: float, high: float) -> float:

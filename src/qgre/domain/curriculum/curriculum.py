@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from random import Random
 
 from qgre.domain.curriculum.phases import PhaseRules, Phases
-from qgre.domain.curriculum.priority import Expected, Pick, Pool
+from qgre.domain.curriculum.priority import Pick, Pool
 from qgre.domain.curriculum.qualities import ReportedQualities, requiring
 from qgre.domain.curriculum.roster import Cell, Roster
 from qgre.domain.curriculum.skills import SkillTree, measured_by
 from qgre.domain.curriculum.stagnation import Stagnation, StagnationRules
 from qgre.domain.curriculum.tiers import TierRules, Tiers
 from qgre.domain.ports import Stateful
-from qgre.domain.records import Draw, Grade, Placement, Prompt, Scored
+from qgre.domain.records import Draw, Expected, Grade, Placement, Prompt, Scored
 from qgre.domain.reports import CurriculumStatus, Notice, TierStatus
 from qgre.domain.settings import TutorialConfig
 

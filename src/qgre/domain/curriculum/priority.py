@@ -2,14 +2,12 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from random import Random
 
-from qgre.domain.records import Placement, Prompt
+from qgre.domain.records import Expected, Placement, Prompt
 
-Expected = Callable[[Prompt, Placement], float]
-"""The score that a prompt is expected to get, in [0, 1]."""
 Pick = tuple[Prompt, Placement]
 
 _FLOOR = 0.05
@@ -47,7 +45,8 @@ class Pool:
 
     def _pick(self, expected: Expected, rng: Random) -> int:
         """Rejection sampling: priorities lie within a factor of 11, so a pick takes that many tries at any size."""
+        size = len(self)
         while True:
-            index = rng.randrange(len(self))
-            if rng.random() * _CEILING < priority(expected(*self[index])):
+            index, bar = rng.randrange(size), rng.random() * _CEILING
+            if bar < _FLOOR or bar < priority(expected(*self[index])):
                 return index
