@@ -14,7 +14,7 @@ from qgre.app.weights import SamplerWeights
 from qgre.domain.curriculum import Curriculum
 from qgre.domain.frame import AlignedLossFrame, Normaliser
 from qgre.domain.ports import Learner, Logprobs
-from qgre.domain.records import Credit, Draw, Lesson, Placement, Prompt, Rollout, Scored
+from qgre.domain.records import Credit, Draw, Expected, Lesson, Rollout, Scored
 from qgre.domain.reports import Notice, StepReport, UpdateReport
 from qgre.domain.schedule import DropoutAnneal, LearningRate
 from qgre.domain.seeds import Seeds
@@ -30,7 +30,7 @@ class CreditRules(Protocol):
     @property
     def lessons(self) -> Sequence[Lesson]: ...
 
-    def expected(self, prompt: Prompt, placement: Placement) -> float: ...
+    def expectation(self) -> Expected: ...
 
     def offer_hints(self, draws: Sequence[Draw], rng: Random) -> list[Draw]: ...
 
