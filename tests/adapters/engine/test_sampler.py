@@ -4,7 +4,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from qgre.adapters.torch_engine.native import rows
+from qgre.adapters.torch_engine.native import decoder, rows
 from qgre.adapters.torch_engine.native.decoder import Decoder, Size
 from qgre.adapters.torch_engine.native.sampler import NativeSampler
 from qgre.adapters.torch_engine.picking import draw_uniforms, pick
@@ -174,6 +174,34 @@ def test_rows_that_outgrow_the_cache_go_on_in_later_waves(backend, tiny, monkeyp
     for cramped, expected in zip(engine.sampler.generate(contexts(), sampling, 1), roomy, strict=True):
         assert cramped.token_ids == expected.token_ids
         assert torch.equal(cramped.kept.sort().values, expected.kept.sort().values)
+
+
+class Replays:
+    """Takes the steps of a CUDA graph on a CPU."""
+
+    def __init__(self, device):
+        pass
+
+    def repeat(self, step, lanes, times):
+        for _ in range(times):
+            step(lanes)
+
+
+@pytest.mark.parametrize("slots", [90, 101, 400])
+@pytest.mark.parametrize("max_tokens", [1, 2, 8, 9, 10, 30])
+def test_looking_at_the_rows_a_step_late_loses_no_token_and_overruns_no_cache(slots, max_tokens, tiny, monkeypatch):
+    sampling = replace(FREE, max_tokens=max_tokens)
+    sampler = engine_on(PLAIN, tiny(), sampling).sampler
+    expected = sampler.generate(contexts(), sampling, 1)
+
+    def late(self, sampling, wanted, past):
+        return Decoder(self._stack, self._weights, self._head, sampling, Size(6, 64, slots), graphs=True)
+
+    monkeypatch.setattr(rows, "_FIRST_RESERVE", 4)
+    monkeypatch.setattr(NativeSampler, "_decoder_for", late)
+    monkeypatch.setattr(decoder, "Graphs", Replays)
+    monkeypatch.setattr(decoder, "download", lambda tensor: tensor.clone().cpu)
+    assert [one.token_ids for one in sampler.generate(contexts(), sampling, 1)] == [one.token_ids for one in expected]
 
 
 @pytest.mark.parametrize("backend", [CPU, CUDA_BF16])

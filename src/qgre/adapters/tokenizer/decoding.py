@@ -95,6 +95,8 @@ def _ranges(pieces: Sequence[bytes]) -> list[Span]:
 
 def _align(spelt: str, text: str) -> list[int]:
     """Each offset into `spelt` as one into `text`, from which the tokenizer dropped characters (an opening space)."""
+    if spelt.endswith(text):
+        return [0] * (len(spelt) - len(text)) + list(range(len(text) + 1))
     places, place = [len(text)], len(text)
     for character in reversed(spelt):
         if place and text[place - 1] == character:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from qgre.adapters.torch_engine.transfers import upload
 from qgre.domain.frame import AlignedLossFrame
 
 
@@ -21,7 +21,7 @@ class Hidden(NamedTuple):
         return self.select(np.concatenate([rows[frame.start :] for frame, rows in zip(frames, self.rows, strict=True)]))
 
     def select(self, rows: np.ndarray) -> Tensor:
-        return self.states.index_select(0, torch.from_numpy(rows).to(self.states.device))
+        return self.states.index_select(0, upload(rows, self.states.device))
 
 
 class Body(Protocol):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from qgre.adapters.torch_engine.head import TokenStats
+from qgre.adapters.torch_engine.transfers import upload
 from qgre.app.config import AlgorithmConfig
 from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.records import PerToken
@@ -41,7 +42,7 @@ class Columns:
     def of(cls, frames: Sequence[AlignedLossFrame], device: torch.device) -> Self:
         def column(values: Callable[[AlignedLossFrame], PerToken | None], absent: float = 0.0) -> Tensor:
             parts = [values(frame) or (absent,) * len(frame.targets) for frame in frames]
-            return torch.from_numpy(np.fromiter(chain.from_iterable(parts), np.float32)).to(device)
+            return upload(np.fromiter(chain.from_iterable(parts), np.float32), device)
 
         def optional(name: str, absent: float = 0.0) -> Tensor | None:
             used = any(getattr(frame, name) for frame in frames)

@@ -14,6 +14,7 @@ from qgre.adapters.torch_engine.loss import Columns, TokenLoss, llds_floor
 from qgre.adapters.torch_engine.micro_batches import MicroBatches, Plan, pass_order
 from qgre.adapters.torch_engine.snapshots import Snapshots
 from qgre.adapters.torch_engine.tiling import Targets, TiledHead, joined
+from qgre.adapters.torch_engine.transfers import upload
 from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.ports import Policy, Reading
 
@@ -23,7 +24,7 @@ _POOLED_POSITIONS = 4
 def targets_of(frames: Sequence[AlignedLossFrame], device: torch.device) -> Targets:
     ids = np.fromiter(chain.from_iterable(frame.targets for frame in frames), np.int64)
     kept = None if frames[0].kept is None else torch.cat([frame.kept for frame in frames]).to(device).long()
-    return Targets(torch.from_numpy(ids).to(device), kept)
+    return Targets(upload(ids, device), kept)
 
 
 class Reader:

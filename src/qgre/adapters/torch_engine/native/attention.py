@@ -9,6 +9,7 @@ from torch import Tensor
 
 from qgre.adapters.torch_engine.native.packing import Packing
 from qgre.adapters.torch_engine.repeatable import repeatable
+from qgre.adapters.torch_engine.transfers import upload
 
 
 def has_flash(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
@@ -32,7 +33,7 @@ class PackedAttention:
         shares = self._key_lengths != self._query_lengths
         self._visible = _Copying.of(np.concatenate(packing.visible), device) if shares else None
         self._bounds = [
-            torch.tensor(np.cumsum([0, *lengths]), dtype=torch.int32, device=device)
+            upload(np.cumsum([0, *lengths], dtype=np.int32), device)
             for lengths in (self._query_lengths, self._key_lengths)
         ]
         self._attend = self._flash if flash else self._by_segment
@@ -93,7 +94,7 @@ class _Copying(NamedTuple):
     def of(cls, source: np.ndarray, device: torch.device) -> "_Copying":
         counts = np.bincount(source)
         arrays = source, source.argsort(kind="stable"), counts.cumsum() - counts
-        return cls(*(torch.from_numpy(array).to(device) for array in arrays))
+        return cls(*(upload(array, device) for array in arrays))
 
 
 class _Copies(torch.autograd.Function):

@@ -18,6 +18,7 @@ from qgre.adapters.torch_engine.native.rows import Row
 from qgre.adapters.torch_engine.native.stack import Stack, Weights
 from qgre.adapters.torch_engine.ops import CacheWrite, Progress
 from qgre.adapters.torch_engine.picking import kept_width, penalise, pick
+from qgre.adapters.torch_engine.transfers import download, upload
 from qgre.domain.records import Sampling
 
 _STEPS_BETWEEN_LOOKS = 8
@@ -31,6 +32,14 @@ class Size(NamedTuple):
 
     def covers(self, other: "Size") -> bool:
         return all(mine >= theirs for mine, theirs in zip(self, other, strict=True))
+
+
+class _Look(NamedTuple):
+    """Each row's tokens so far and to come, as they stood `behind` steps ago."""
+
+    drawn: list[int]
+    remaining: list[int]
+    behind: int = 0
 
 
 def slot_bytes(stack: Stack) -> int:
@@ -72,22 +81,30 @@ class Decoder:
         """Decode until every row has finished, or the cache is full."""
         used = self._prefill(prefills, len(rows))
         self._load(rows, used)
-        remaining = [row.remaining for row in rows]
-        drawn = [0] * len(rows)
+        look = _Look([0] * len(rows), [row.remaining for row in rows])
         live: list[int] = []
-        while unfinished := [index for index, left in enumerate(remaining) if left]:
-            steps = min(max(remaining), (self.size.slots - used - sum(drawn)) // len(unfinished))
+        while unfinished := [index for index, left in enumerate(look.remaining) if left > look.behind]:
+            taken = used + sum(look.drawn) + look.behind * len(live)
+            steps = min(max(look.remaining) - look.behind, (self.size.slots - taken) // len(unfinished))
             if steps == 0:
                 break
             if unfinished != live:
                 live = unfinished
-                self._lanes.copy_(torch.tensor(live + [self.size.rows] * (len(self._lanes) - len(live))))
-            if self._graphs is None:
-                self._step(len(live))
-            else:
-                self._graphs.repeat(self._step, _bucket(len(live)), min(steps, _STEPS_BETWEEN_LOOKS))
-            drawn, remaining = self._progress.cursors[: len(rows), 2:].T.tolist()
-        self._unload(rows, drawn)
+                idle = [self.size.rows] * (len(self._lanes) - len(live))
+                self._lanes.copy_(upload(np.array(live + idle), self._stack.device))
+            look = self._advance(len(live), steps, self._progress.cursors[: len(rows), 2:].T)
+        self._unload(rows)
+
+    def _advance(self, lanes: int, most: int, counts: Tensor) -> _Look:
+        """Under graphs, one more step is queued before the host looks, so that the device never waits for it."""
+        if self._graphs is None:
+            self._step(lanes)
+            return _Look(*counts.tolist())
+        self._graphs.repeat(self._step, _bucket(lanes), min(most, _STEPS_BETWEEN_LOOKS) - 1)
+        earlier = download(counts)
+        self._graphs.repeat(self._step, _bucket(lanes), 1)
+        drawn, remaining = earlier().tolist()
+        return _Look(drawn, remaining, behind=1)
 
     def _prefill(self, prefills: Sequence[tuple[slice, Packing]], rows: int) -> int:
         paths, used = [], 0
@@ -100,17 +117,17 @@ class Decoder:
         table = np.zeros((rows, max(map(len, paths))), dtype=np.int32)
         for row, path in zip(table, paths, strict=True):
             row[: len(path)] = path
-        self._progress.table[:rows, : table.shape[1]] = torch.from_numpy(table).to(self._stack.device)
+        self._progress.table[:rows, : table.shape[1]] = upload(table, self._stack.device)
         return used
 
     def _load(self, rows: Sequence[Row], used: int) -> None:
         self._progress.used.fill_(used)
         cursors = [(row.sequence[-1], len(row.sequence) - 1, 0, row.remaining) for row in rows]
-        self._progress.cursors[: len(rows)].copy_(torch.tensor(cursors))
+        self._progress.cursors[: len(rows)].copy_(upload(np.array(cursors), self._stack.device))
         for index, row in enumerate(rows):
             self._progress.uniforms[index, : row.remaining] = row.uniforms[len(row.tokens) : row.limit]
             if self._seen is not None:
-                self._seen[index].zero_().index_fill_(0, torch.tensor(row.sequence, device=self._seen.device), True)
+                self._seen[index].zero_().index_fill_(0, upload(np.array(row.sequence), self._seen.device), True)
 
     def _step(self, count: int) -> None:
         ops, rows = self._stack.ops, self._lanes[:count]
@@ -127,7 +144,8 @@ class Decoder:
             self._seen[rows, picked.tokens] = lanes.lengths > 0
         ops.close_step(self._progress, rows, picked)
 
-    def _unload(self, rows: Sequence[Row], drawn: list[int]) -> None:
+    def _unload(self, rows: Sequence[Row]) -> None:
+        drawn: list[int] = self._progress.cursors[: len(rows), 2].tolist()
         progress, written = self._progress, (slice(len(rows)), slice(max(drawn)))
         tokens, logprobs = (out[written].cpu().numpy() for out in (progress.tokens, progress.logprobs))
         kept = progress.kept[written].clone()

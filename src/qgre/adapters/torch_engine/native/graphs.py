@@ -20,11 +20,11 @@ class Graphs:
 
     def repeat(self, step: Callable[[int], None], lanes: int, times: int) -> None:
         """`step` must work on tensors whose addresses never change."""
-        if lanes not in self._graphs:
-            self._graphs[lanes] = self._run_and_capture(step, lanes)
-            times -= 1
         for _ in range(times):
-            self._graphs[lanes].replay()
+            if lanes in self._graphs:
+                self._graphs[lanes].replay()
+            else:
+                self._graphs[lanes] = self._run_and_capture(step, lanes)
 
     def _run_and_capture(self, step: Callable[[int], None], lanes: int) -> torch.cuda.CUDAGraph:
         """The real run compiles the kernels; the capture after it executes nothing."""

@@ -14,6 +14,7 @@ from qgre.adapters.torch_engine.native.fusing import FusedLora, fuse_base
 from qgre.adapters.torch_engine.native.packing import Packing
 from qgre.adapters.torch_engine.native.projection import Projection
 from qgre.adapters.torch_engine.ops import CacheWrite, Ops, Rotation, Stream
+from qgre.adapters.torch_engine.transfers import upload
 
 Weights = Sequence[Sequence[Projection]]
 """For each layer: qkv, out, gate_up, down."""
@@ -58,7 +59,7 @@ class Stack:
     def packed(
         self, packing: Packing, weights: Weights, writes: Sequence[CacheWrite] = (), checkpointing: bool = False
     ) -> Tensor:
-        tokens, positions = (torch.from_numpy(array).to(self.device) for array in (packing.tokens, packing.positions))
+        tokens, positions = upload(packing.tokens, self.device), upload(packing.positions, self.device)
         attention = PackedAttention(packing, self.query_heads, self.device, self.flash)
         rotation = self.rotation(positions)
 
@@ -73,7 +74,8 @@ class Stack:
         if fused is None or not fused.takes(len(tokens), self.dtype, (part.weight for part in chain(*weights))):
             return self._forward(tokens, weights, attend)
         gains = [*(norms.before_attention for norms in self._norms), self._final_norm]
-        stream = Stream(*ops.add_norm(self._embed(tokens).to(self.dtype), None, gains[0], eps))
+        embedded = self._embed.weight[tokens]  # for so few rows, the module's own lookup is several times slower
+        stream = Stream(*ops.add_norm(embedded.to(self.dtype), None, gains[0], eps))
         for index, ((qkv, out, gate_up, down), norms) in enumerate(zip(weights, self._norms, strict=True)):
             heads = fused.read(stream, qkv.at(stream.gained, ops), eps).view(len(tokens), -1, self.head_width)
             attended = attend(index, heads, norms.heads)

@@ -44,7 +44,7 @@ def cached_attention(table: Tensor, rows: Tensor, lengths: Tensor, rotations: Ro
     """The slots that all rows share are read once, not once a row."""
     positions = (lengths - 1).clamp(min=0)
     rotation = rotations._replace(cos=rotations.cos[positions], sin=rotations.sin[positions])
-    newest = table[rows, positions].long()
+    newest = table[rows, positions] * (lengths > 0).long()  # an idle lane writes to slot 0
     slots = table[rows, : int(lengths.max())].long()
     live = torch.arange(slots.shape[1], device=slots.device) < lengths[:, None]
     slots = torch.where(live, slots, slots[:, :1])  # an unwritten slot may hold NaN, which no mask hides
