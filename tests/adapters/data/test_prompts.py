@@ -152,6 +152,12 @@ def test_an_unused_system_prompt_column_is_pointed_out():
     assert "data.system_prompt_column" in said(load([{"prompt": "a", "system_prompt": "s"}]))
 
 
+def test_but_not_if_every_row_has_a_system_turn_that_would_beat_it():
+    chat = {"prompt": [turn("system", "own"), turn("user", "a")], "system_prompt": "s"}
+    assert "data.system_prompt_column" not in said(load([chat]))
+    assert "data.system_prompt_column" in said(load([{"prompt": "b", "system_prompt": "s"}, chat]))
+
+
 def test_empty_duplicate_and_overlong_prompts_are_counted_and_left_out():
     rows = [{"prompt": text} for text in ("a", " ", None, [], "a", "w " * 7, "w " * 8, "x" * 10_000)]
     dataset = load([*rows, {"answer": 1}], max_prompt_length=10)

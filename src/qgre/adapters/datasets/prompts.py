@@ -25,6 +25,8 @@ class PromptReader:
         self._columns = lru_cache(maxsize=256)(partial(Columns, data=data))
         self._system = lru_cache(maxsize=1024)(partial(Message, "system"))  # rows share one copy of a long text
         self._prompts: dict[str, Prompt] = {}
+        self._wants_system = False
+        """Whether a row of the source at hand has no system turn of its own, and so could use a column's."""
         self.counts: Counter[str] = Counter()
         """`rows`, and those that were `empty`, a `duplicate`, or `answered` by the assistant."""
         self.first: dict[str, str] = {}
@@ -47,6 +49,7 @@ class PromptReader:
     def _rows(self, source: Source) -> Iterator[tuple[int, Row, Columns]]:
         """JSON rows may leave a column out, so one is missing only if no row of the source has it."""
         data, found, last = self._data, {}, None
+        self._wants_system = False
         unseen = {data.prompt_column: "prompt_column", **named_columns(data)}
         for number, row in source.rows():
             columns = self._columns(tuple(row))
@@ -61,7 +64,8 @@ class PromptReader:
             self.notices.append(Notice(f"{source.name} holds no rows.", "warning"))
         elif unseen:
             raise UserError(missing_column(source.name, *next(iter(unseen.items())), list(found)))
-        elif not data.system_prompt_column and (unused := find_column("system_prompt", found)):
+        unused = not data.system_prompt_column and find_column("system_prompt", found)
+        if unused and self._wants_system:
             text = (
                 f"{source.name}: column {unused!r} is not sent to the model unless data.system_prompt_column names it."
             )
@@ -97,6 +101,7 @@ class PromptReader:
     ) -> tuple[Message, ...]:
         if messages[0].role == "system":
             return (self._system(messages[0].content), *messages[1:])
+        self._wants_system = True
         name = self._data.system_prompt_column
         cell = columns.value(row, name) if name else None
         if name is None or cell is ABSENT or is_blank(cell):
