@@ -1,4 +1,5 @@
-# Every feature at once. It is what the soak and resume benchmarks run, and a tour of the keys; it is not a tuned recipe.
+# Every feature at once: a tour of the keys, and what the soak and resume benchmarks run.
+# Do not train with it. It includes settings that docs/learning.md found harmful, and its score falls to 0.
 reward: hamiltonian
 
 model:

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -48,10 +49,20 @@ def test_a_new_project_passes_check_which_writes_nothing(task, weightless):
     rows = list(read_rows("project/data.csv" if task == "custom" else "project/train.jsonl"))
     assert report["prompts"] == len(rows) - (report["heldout"] if task == "custom" else 0)
     assert report["heldout"] > 0
-    assert report["first_prompt"] in [row["prompt"] for row in rows]
+    questions = [row["prompt"][-1]["content"] if task == "hamiltonian" else row["prompt"] for row in rows]
+    assert report["first_prompt"] in questions
     assert report["config"]["reward"] == f"{Path.cwd()}/project/reward.py:reward"
     assert not [notice for notice in report["notices"] if notice["level"] == "warning"]
     assert [path.name for path in Path().iterdir()] == ["project"]
+
+
+def test_the_hamiltonian_starters_skill_tree_works_once_uncommented(weightless):
+    qgre("init", "project", "--task", "hamiltonian")
+    config = Path("project/config.yaml")
+    config.write_text(re.sub(r"^# (?=tutorial:| )", "", config.read_text(), flags=re.MULTILINE))
+    result = check(weightless, flags=["--json"])
+    assert result.exit_code == 0, result.output
+    assert len(json.loads(result.stdout)["config"]["tutorial"]["skill_tree"]) == 5
 
 
 def test_a_mistyped_command_gets_the_nearest():

@@ -37,8 +37,11 @@ def test_the_shipped_defaults_are_the_ones_that_were_studied():
     assert config_of("hamiltonian", arms.HINTS) == config_of("hamiltonian", switches)
 
 
-def test_the_example_is_the_recipe_that_was_studied():
-    example, _ = load_config(ROOT / "examples/hamiltonian/smollm2.yaml")
+@pytest.mark.parametrize(
+    "path", ["examples/hamiltonian/smollm2.yaml", "src/qgre/adapters/tasks/hamiltonian/starter.yaml"]
+)
+def test_the_example_and_the_starter_are_the_recipe_that_was_studied(path):
+    example, _ = load_config(ROOT / path)
     studied = config_of("hamiltonian", arms.arms("hamiltonian")["recipe"].settings)
     for section in ("generation", "algorithm", "egrs", "tutorial"):
         assert getattr(example, section) == getattr(studied, section)

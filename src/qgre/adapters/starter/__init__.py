@@ -8,7 +8,8 @@ from pathlib import Path
 from qgre.adapters.datasets import read_rows
 from qgre.domain.errors import UserError
 
-_SOURCE = re.compile(r"task:\w+/(?P<split>\w+)")
+_SOURCE = re.compile(r"task:\w+/(\w+_)?(?P<split>\w+)")
+"""The rows of `eight_train` go to train.jsonl."""
 _REWARD_LINE = re.compile(r"^reward:.*\n", re.MULTILINE)
 _REWARD = '''"""The built-in {task} reward, to change or replace. `qgre check` tries it without a model."""
 
