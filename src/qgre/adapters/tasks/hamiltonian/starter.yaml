@@ -9,6 +9,7 @@ model:
 data:
   train_files: [task:hamiltonian/eight_train]
   eval_files: [task:hamiltonian/eight_heldout]
+  eval_limit: 64 # keeps evaluation short on a CPU
   train_batch_size: 64
 
 generation:
