@@ -12,11 +12,9 @@ from qgre.domain.settings import EgrsConfig
 
 def load_hint_extractor(egrs: EgrsConfig) -> HintExtractor | None:
     """None when the run gives no hints."""
-    if not (egrs.enabled and egrs.hint_enabled):
+    if not egrs.hints:
         return None
     match egrs.hint_extractor:
-        case "none":
-            return None
         case "generic":
             return _from_columns(egrs.hint_extractor_mapping)
         case "hamiltonian":

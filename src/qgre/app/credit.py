@@ -175,7 +175,7 @@ class _Recipe:
 
     def _hints(self, extractor: HintExtractor | None) -> Hints | None:
         egrs = self.config.egrs
-        if not (egrs.enabled and egrs.hint_enabled and extractor):
+        if not (egrs.hints and extractor):
             return None
 
         def by_quality_or_region(quality: str, metadata: Mapping[str, Any]) -> str | None:

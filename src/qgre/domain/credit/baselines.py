@@ -73,6 +73,7 @@ class Outlook(Struct, frozen=True):
 
         def expected(prompt: Prompt, placement: Placement) -> float:
             values = forecast(prompt, placement) or [self.prior]
+            # `clamp`, written out: a draw clamps thousands of values, and the calls would take much of its time.
             return sum([0.0 if value < 0 else value if value < 1 else 1.0 for value in values]) / len(values)
 
         return expected
