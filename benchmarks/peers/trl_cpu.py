@@ -24,9 +24,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="in place of the workload's")
     parser.add_argument("--steps", type=int, default=3, help="timed, after one of warm-up")
+    parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY.PATH=VALUE")
     options = parser.parse_args()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    config, _ = load_config(HAMILTONIAN, [f"model.path={options.model}"] if options.model else [])
+    model = [f"model.path={options.model}"] if options.model else []
+    config, _ = load_config(HAMILTONIAN, [*model, *options.overrides])
     lengths: list[int] = []
     with open_container(config) as container, TemporaryDirectory() as scratch:
         seconds = harness.step_seconds(_trainer(container, scratch, options.steps + 1, lengths), warmup=1)
