@@ -195,6 +195,20 @@ def test_the_waves_of_a_batch_that_outgrows_the_memory_share_one_decoder(tiny, m
     assert sizes == [Size(rows=20, length=64, slots=150)]
 
 
+@pytest.mark.parametrize("backend", [CPU, CUDA_FP32])
+def test_a_limit_that_no_answer_nears_costs_no_new_cache_and_those_that_do_go_on(backend, tiny, monkeypatch):
+    short, endless = Sampling(max_tokens=100, stop_token_ids=tuple(range(20, 160))), Sampling(max_tokens=100)
+    roomy, sampler = (engine_on(backend, tiny(), short).sampler for _ in range(2))
+    expected = [[one.token_ids for one in roomy.generate(contexts(), each, 1)] for each in (short, endless)]
+    monkeypatch.setattr(rows, "_FIRST_RESERVE", 20)
+    monkeypatch.setattr("qgre.adapters.engines.native.capacity.plan_cache", lambda wanted, *_: (wanted, wanted < 300))
+    assert [one.token_ids for one in sampler.generate(contexts(), short, 1)] == expected[0]
+    kept = sampler.capacity._decoder
+    sampler.generate(contexts(), short, 2)
+    assert kept is not None and sampler.capacity._decoder is kept
+    assert [one.token_ids for one in sampler.generate(contexts(), endless, 1)] == expected[1]
+
+
 def test_a_decoder_that_grows_for_more_rows_keeps_its_length(tiny):
     sampler = engine_on(PLAIN, tiny(), FREE).sampler
     for count in (4, 8, 16, 32):

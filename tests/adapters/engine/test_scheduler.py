@@ -124,6 +124,19 @@ def test_a_small_cache_and_late_looks_change_no_token(slots, most_rows, late, en
         assert torch.equal(cramped.completion.kept.sort().values, roomy.completion.kept.sort().values)
 
 
+@pytest.mark.parametrize("reserve", [2, 40])
+def test_a_cache_that_is_small_enough_to_keep_changes_no_token(reserve, engine, scheduler, monkeypatch):
+    requests = first_turns(replace(SAMPLING, max_tokens=200))
+    expected = play(scheduler, requests)
+    monkeypatch.setattr(engine.sampler.capacity, "_decoder", None)
+    monkeypatch.setattr(capacity, "plan_cache", lambda wanted, *_: (wanted, wanted < 800))
+    monkeypatch.setattr(rows, "_FIRST_RESERVE", reserve)
+    monkeypatch.setattr("qgre.adapters.engines.native.scheduler._SPARE_SLOTS", 0)
+    found = play(scheduler, requests)
+    assert [each.completion.token_ids for each in found] == [each.completion.token_ids for each in expected]
+    assert (engine.sampler.capacity._decoder is not None) == (reserve == 40)
+
+
 def test_a_drained_turn_goes_on_as_it_would_have(scheduler):
     requests = [replace(each, sampling=Sampling(60), continues=False) for each in first_turns()]
     for request in requests:

@@ -58,6 +58,17 @@ class Capacity:
     def pass_tokens(self) -> int:
         return _PREFILL_TOKENS // self._thrift
 
+    def hoping_for(self, likely: int, worst: Size) -> Size:
+        """A cache of the `likely` slots, if that could be kept between batches and one for the worst case could not.
+
+        Most answers end far short of `max_tokens`, and a new cache needs new graphs.
+        """
+
+        def kept(slots: int) -> bool:
+            return plan_cache(slots, worst.rows, self._backbone.spec, self._free_at_start)[1]
+
+        return worst._replace(slots=likely) if kept(likely) and not kept(worst.slots) else worst
+
     def decoder_for(self, sampling: Sampling, wanted: Size, past: int) -> Decoder:
         """It has fewer slots than are wanted if memory is short. `past` tokens will be prefilled."""
         if self._decoder is not None and self._decoder.sampling == sampling:

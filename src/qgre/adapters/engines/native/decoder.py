@@ -87,8 +87,8 @@ class Decoder:
         self.progress.goes_on[[token for token in sampling.stop_token_ids if token < head.vocabulary]] = 0
         self._seen = zeros(rows, head.vocabulary, dtype=torch.bool) if sampling.repetition_penalty != 1 else None
 
-    def extend(self, wave: Wave) -> None:
-        """Decode in an empty cache until every row has finished, or the cache is full."""
+    def extend(self, wave: Wave, slots: int) -> None:
+        """Decode in an empty cache until every row has finished, or so many slots are full."""
         rows, used = wave.rows, wave.past
         places = range(len(rows))
         self.load(rows, places, self.prefill(wave.passes, places, 0), used)
@@ -96,7 +96,7 @@ class Decoder:
         live: list[int] = []
         while unfinished := [index for index, left in enumerate(look.remaining) if left > look.behind]:
             taken = used + sum(look.drawn) + look.behind * len(live)
-            steps = min(max(look.remaining) - look.behind, (self.size.slots - taken) // len(unfinished))
+            steps = min(max(look.remaining) - look.behind, (slots - taken) // len(unfinished))
             if steps == 0:
                 break
             live = unfinished

@@ -39,6 +39,14 @@ class Row:
     def remaining(self) -> int:
         return 0 if self.stopped else self.limit - len(self.tokens)
 
+    def likely(self, most: int) -> int:
+        """The slots to set aside for its next tokens.
+
+        Most completions end far short of their limit, so the worst case is not reserved. Rows that outgrow the cache
+        wait, and come back with twice the room.
+        """
+        return min(most, max(_FIRST_RESERVE, len(self.tokens)))
+
     def go_on_from(self, earlier: "Row") -> None:
         """Takes what is cached of the tokens that both start with. A recurrent state cannot be taken back."""
         shared = common_prefix(earlier.sequence, self.context[:-1])
@@ -68,20 +76,15 @@ class Wave(NamedTuple):
         """The slots that the passes fill."""
         return sum(len(packing.tokens) for packing in self.passes)
 
+    @property
+    def likely_slots(self) -> int:
+        return self.past + sum(row.likely(row.remaining) for row in self.rows)
+
     def within(self, slots: int, pass_tokens: int) -> "Wave":
         """As many of the first rows as a cache of that size takes."""
         wave = self
-        while wave.past + _reserve(wave.rows) > slots:
+        while wave.likely_slots > slots:
             if len(wave.rows) == 1:
                 raise out_of_memory("for the KV cache")
             wave = Wave.of(wave.rows[: len(wave.rows) * 3 // 4], pass_tokens)
         return wave
-
-
-def _reserve(rows: Sequence[Row]) -> int:
-    """The slots to set aside for rows' next tokens.
-
-    Most completions end far short of their limit, so the worst case is not reserved. Rows that outgrow the cache wait,
-    and come back with twice the room.
-    """
-    return sum(min(row.remaining, max(_FIRST_RESERVE, len(row.tokens))) for row in rows)

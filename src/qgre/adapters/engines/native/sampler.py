@@ -50,6 +50,9 @@ class NativeSampler:
         """As many of the rows as the cache takes."""
         wave = Wave.of(rows, self.capacity.pass_tokens)
         length = table_length(max(len(row.context) + row.limit for row in rows))
-        wanted = Size(len(rows), length, wave.past + sum(row.remaining for row in rows))
+        worst = Size(len(rows), length, wave.past + sum(row.remaining for row in rows))
+        wanted = worst if any(row.tokens for row in rows) else self.capacity.hoping_for(wave.likely_slots, worst)
         decoder = self.capacity.decoder_for(sampling, wanted, wave.past)
-        decoder.extend(wave.within(decoder.size.slots, self.capacity.pass_tokens))
+        # A larger cache, left by an earlier batch, must not change where a resumed run's wave ends.
+        slots = decoder.size.slots if wanted == worst else min(wanted.slots, decoder.size.slots)
+        decoder.extend(wave.within(slots, self.capacity.pass_tokens), slots)

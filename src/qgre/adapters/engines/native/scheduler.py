@@ -50,6 +50,8 @@ class NativeScheduler:
         self._sampling: Sampling | None = None
         self._cramped = False
         """The batch got fewer slots than its rows may need."""
+        self._outgrown = False
+        """A batch has filled its cache since the last drain."""
 
     def add(self, request: TurnRequest) -> None:
         self._added.append(request)
@@ -71,7 +73,7 @@ class NativeScheduler:
     def drain(self) -> list[TurnOutput]:
         self._preempt()
         outputs = [turn.output() for turn in self._waiting if turn.row.tokens]
-        self._added, self._waiting, self._paused = [], [], {}
+        self._added, self._waiting, self._paused, self._outgrown = [], [], {}, False
         self._capacity.end_batch()
         return outputs
 
@@ -91,6 +93,7 @@ class NativeScheduler:
         """A batch that has rows, and room for a step."""
         if self._batch is not None and not self._batch.full and self._admit(self._batch) and self._running:
             return self._batch
+        self._outgrown |= self._batch is not None and self._batch.full
         self._preempt()
         return self._restart()
 
@@ -121,13 +124,11 @@ class NativeScheduler:
         joining = self._alike()[:most]
         paused = list(self._paused.values())[: most - len(joining)]
         wave, turns = Wave.of([turn.row for turn in joining], pass_tokens), joining + paused
-        wanted = Size(
-            rows=len(turns),
-            length=table_length(max(len(turn.row.sequence) + turn.to_come for turn in turns)),
-            slots=wave.past
-            + sum(len(turn.row.sequence) for turn in paused)
-            + sum(turn.to_come + _SPARE_SLOTS for turn in turns),
-        )
+        held = wave.past + sum(len(turn.row.sequence) for turn in paused) + _SPARE_SLOTS * len(turns)
+        length = table_length(max(len(turn.row.sequence) + turn.to_come for turn in turns))
+        wanted = Size(len(turns), length, held + sum(turn.to_come for turn in turns))
+        if not self._outgrown:
+            wanted = self._capacity.hoping_for(held + sum(turn.row.likely(turn.to_come) for turn in turns), wanted)
         self._batch = RunningBatch(self._capacity.decoder_for(self._sampling, wanted, wave.past), wanted)
         self._cramped = self._batch.size != wanted
         wave = wave.within(self._batch.size.slots, pass_tokens)
