@@ -2,8 +2,8 @@
 
     python -m benchmarks.servers.learning FOLDER [--config FILE] [--set KEY=VALUE]...
 
-Without a config it is the demo: SmolLM2-135M-Instruct on the Hamiltonian task. The server shares the learner's
-device, so the times say nothing of what a second GPU would give.
+Without a config it is the demo: SmolLM2-135M-Instruct on the Hamiltonian task. The runs and the server all share one
+device, so nothing is timed.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
@@ -20,7 +21,7 @@ from tests.support.commands import query
 from tests.support.vllm_servers import VllmServer, free_urls
 
 DEMO = str(files("qgre.adapters.tasks.hamiltonian") / "demo.yaml")
-_STEPS = "SELECT avg(logprob_gap) AS logprob_gap, median(seconds) AS seconds_a_step FROM steps"
+_STEPS = "SELECT avg(logprob_gap) AS logprob_gap FROM steps"
 _HELD_OUT = """SELECT arg_min(mean, step) AS before, arg_max(mean, step) AS after
     FROM evals WHERE subset = 'all' AND measure = 'reward'"""
 
@@ -41,15 +42,17 @@ def main() -> None:
         subprocess.run(command, stdout=sys.stderr, check=True)
         print(json.dumps({"arm": arm, **query(run, _STEPS)[0], **query(run, _HELD_OUT)[0]}), flush=True)
 
-    train("torch", "model.engine=torch")
-    train("vllm", "model.engine=vllm")
     [url] = free_urls(1)
     served = f"generation.servers={url}"
     config, _ = load_config(options.config, [*options.settings, served])
-    with closing(VllmServer(config, url, options.folder / "server.log", *shlex.split(options.serve))) as server:
+    server = VllmServer(config, url, options.folder / "server.log", *shlex.split(options.serve))
+    with closing(server), ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(train, engine, f"model.engine={engine}") for engine in ("torch", "vllm")]
         server.wait()
         for staleness in (0, 1):
             train(f"server-staleness-{staleness}", served, f"generation.max_staleness={staleness}")
+        for run in runs:
+            run.result()
 
 
 if __name__ == "__main__":
