@@ -48,7 +48,7 @@ def compile_instead(kernel, *arguments, grid, warmup, **keywords):
     signature, constants, aligned = {}, {}, {}
     for index, name in enumerate(kernel.arg_names):
         value = values[name]
-        if name in keywords or value is None:
+        if kernel.params[index].is_constexpr or value is None:
             signature[name], constants[name] = "constexpr", value
         elif isinstance(value, torch.Tensor):
             signature[name], aligned[index,] = POINTERS[value.dtype], [["tt.divisibility", 16]]
@@ -89,10 +89,13 @@ def launch_all(dtype, every_size):
     narrow = Rotation(angles[:, :32], angles[:, :32], 9, 1e-6)
     kernels.cached_attention(slots, index, index, narrow, 0.1, None)(empty(1, 15, 64), None, empty(6, 64, 64))
     table = empty(16, dtype=torch.float32).detach()
-    matrix = FourBit(empty(16, dtype=torch.uint8), table, table, 64, (2048, 6144))
+    matrix = FourBit(empty(16, dtype=torch.uint8), table, tuple(range(16)), 64, (2048, 6144))
     kernels.dequantize(matrix, dtype)
-    for weight in (matrix, *sizes(empty(96, 6144), empty(2048, 6144))):
+    for weight in sizes(matrix, empty(96, 6144), empty(2048, 6144)):
         kernels.matmul(empty(2, 6144), weight, empty(2, weight.shape[0]))
+    stream = Stream(empty(16, 6144), empty(16, 6144))
+    for weight in sizes(empty(2048, 6144), matrix):
+        kernels.fused.read(stream, Linear(weight, None, empty(768, 6144), empty(2048, 768)), 1e-6, gated="silu")
     merged = torch.float16 if dtype == torch.bfloat16 else dtype
     kernels.merge(empty(64, 2048), empty(96, 2048), empty(64, 96), empty(64, 2048, dtype=torch.float16).detach())
     for rows in sizes(128, 64, 16):  # 16 rows take the most shared memory

@@ -1,7 +1,5 @@
 """Each Triton kernel against its plain twin in fp32, in values and gradients, at sizes that are no power of two."""
 
-from importlib import import_module
-
 import pytest
 import torch
 
@@ -203,14 +201,20 @@ def test_a_delta_step_moves_only_the_rows_that_go_on(backend):
         assert relative_error(actual, expected) < bound(backend)
 
 
-@pytest.mark.parametrize("rows", [1, 19, 70])
-def test_four_bit_products(backend, rows):
-    device = backend.device
-    packed = torch.randint(256, (40 * 320 // 2,), dtype=torch.uint8, device=device)
-    matrix = FourBit(packed, torch.rand(200, device=device), torch.randn(16, device=device), 64, (40, 320))
-    x, dense = random(backend, rows, 320), plain.dequantize(matrix, torch.float32)
+def four_bit(backend, outputs, inputs, group=64):
+    packed = torch.randint(256, (outputs * inputs // 2,), dtype=torch.uint8, device=backend.device)
+    scales = torch.rand(outputs * inputs // group, device=backend.device) / inputs**0.5
+    return FourBit(packed, scales, tuple(torch.randn(16).tolist()), group, (outputs, inputs))
+
+
+@pytest.mark.parametrize(("rows", "inputs", "group"), [(1, 320, 64), (19, 768, 256), (2, 96, 32), (70, 320, 64)])
+def test_four_bit_products(backend, rows, inputs, group):
+    matrix = four_bit(backend, 40, inputs, group)
+    x, dense = random(backend, rows, inputs), plain.dequantize(matrix, torch.float32)
     assert relative_error(backend.ops.dequantize(matrix, backend.dtype), dense) < bound(backend)
-    assert relative_error(backend.ops.matmul(x, matrix), x.float() @ dense.T) < bound(backend)
+    expected, onto = x.float() @ dense.T, random(backend, rows, 40)
+    assert relative_error(backend.ops.matmul(x, matrix), expected) < bound(backend)
+    assert relative_error(backend.ops.matmul(x, matrix, onto.clone()), expected + onto) < bound(backend)
 
 
 @pytest.mark.parametrize(
@@ -224,24 +228,34 @@ def test_dense_products_alone_and_added_to_another(backend, rows, inputs, output
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "inner", "extras", "tiles"),
-    [(3, 72, 72, True, "small"), (40, 72, 200, False, "large"), (5, 128, 200, True, "large")],
+    ("rows", "width", "inner", "ranks", "tiles"),
+    [
+        (3, 72, 72, 0, "small"),
+        (40, 72, 200, 0, "large"),
+        (5, 128, 200, 0, "large"),
+        (5, 72, 72, 6, "large"),
+        (19, 64, 320, 136, "4-bit"),
+    ],
 )
-def test_fused_products_are_a_residual_sum_a_norm_and_a_glu(backend, rows, width, inner, extras, tiles, monkeypatch):
+def test_fused_products_are_a_residual_sum_a_norm_and_a_glu(backend, rows, width, inner, ranks, tiles, monkeypatch):
     """Tiles follow from a matrix's size and the card's, so both are made to look like others."""
-    if tiles == "large":
-        monkeypatch.setattr(import_module("qgre.adapters.engines.ops.triton.matmul"), "_SMALL_BYTES", 0)
+    if tiles != "small":
+        monkeypatch.setattr("qgre.adapters.engines.ops.triton.tiles._SMALL_BYTES", 0)
         monkeypatch.setattr(
             "qgre.adapters.engines.ops.triton.overlap.processors", lambda device: 132 if rows > 16 else 4
         )
 
     def layer(x, outputs):
         """Its parts for an input, and its output for the same input scaled."""
-        weight, adapter = (random(backend, outputs, x.shape[1]) / x.shape[1] ** 0.5 for _ in range(2))
-        bias = random(backend, outputs)
-        if not extras:
-            return Linear(weight), lambda normed: normed @ weight.float().T
-        return Linear(weight, x @ adapter.T, bias), lambda normed: normed @ (weight.float() + adapter).T + bias
+        inputs = x.shape[1]
+        weight = dense = random(backend, outputs, inputs) / inputs**0.5
+        if tiles == "4-bit":
+            weight = four_bit(backend, outputs, inputs)
+            dense = plain.dequantize(weight, torch.float32)
+        bias, a, b = random(backend, outputs), random(backend, ranks, inputs), random(backend, outputs, ranks)
+        b /= (inputs * ranks) ** 0.5
+        linear = Linear(weight, bias, a, b) if ranks else Linear(weight, bias)
+        return linear, lambda normed: normed @ (dense.float() + b.float() @ a.float()).T + bias
 
     x, residual, gain = random(backend, rows, inner), 30 * random(backend, rows, width), random(backend, width)
     down, apply_down = layer(x, width)
@@ -250,7 +264,7 @@ def test_fused_products_are_a_residual_sum_a_norm_and_a_glu(backend, rows, width
     assert relative_error(stream.residual, summed) < bound(backend)
     up, apply_up = layer(stream.gained, 2 * inner)
     assert relative_error(backend.ops.fused.read(stream, up, 1e-6), apply_up(normed)) < bound(backend)
-    activation = "silu" if extras else "gelu_pytorch_tanh"
+    activation = "silu" if ranks else "gelu_pytorch_tanh"
     gated = backend.ops.fused.read(stream, up, 1e-6, gated=activation)
     assert relative_error(gated, plain.glu(apply_up(normed), activation)) < bound(backend)
 

@@ -67,15 +67,15 @@ class Backbone:
         stream, context = Stream(*ops.add_norm(embedded, None, first, eps)), _Context(mixing, per_layer, {})
         for (block, reads, writes), gain in zip(blocks, gains, strict=True):
             if isinstance(block.mixer, Mlp):
-                mixed = fused.read(stream, reads.at(stream.gained, ops), eps, gated=block.mixer.activation)
+                mixed = fused.read(stream, reads.linear, eps, gated=block.mixer.activation)
             else:
-                mixed = self._mix(block, fused.read(stream, reads.at(stream.gained, ops), eps), context)
+                mixed = self._mix(block, fused.read(stream, reads.linear, eps), context)
             if block.after is None:
                 assert gain is not None and block.scale is None
-                stream = fused.write(stream, mixed, writes.at(mixed, ops), gain)
+                stream = fused.write(stream, mixed, writes.linear, gain)
             else:
                 norms = Sandwich(block.after, block.scale, gain)
-                stream = fused.write_normed(stream, mixed, writes.at(mixed, ops), norms, eps)
+                stream = fused.write_normed(stream, mixed, writes.linear, norms, eps)
         return ops.add_norm(stream.residual, None, spec.final_gain, eps)[0]
 
     def _forward(

@@ -57,7 +57,7 @@ def _matrix(linear: Any) -> Tensor | FourBit:
     state = linear.weight.quant_state
     scales = dequantize_blockwise(state.absmax, state.state2) + state.offset if state.nested else state.absmax
     packed = linear.weight.data.view(torch.uint8).flatten()
-    return FourBit(packed, scales.float(), state.code.float(), state.blocksize, tuple(state.shape))
+    return FourBit(packed, scales.float(), tuple(state.code.tolist()), state.blocksize, tuple(state.shape))
 
 
 class FusedLora:

@@ -42,9 +42,9 @@ class Projection(NamedTuple):
             out = self._with_lora(x, narrow, self.b, ops)
         return out if self.bias is None else out.add_(self.bias), narrow
 
-    def at(self, x: Tensor, ops: Ops) -> Linear:
-        lora = None if self.a is None or self.b is None else ops.matmul(ops.matmul(x, self.a), self.b)
-        return Linear(self.weight, lora, self.bias)
+    @property
+    def linear(self) -> Linear:
+        return Linear(self.weight, self.bias, self.a, self.b)
 
     def _with_lora(self, x: Tensor, narrow: Tensor, b: Tensor, ops: Ops) -> Tensor:
         if self.rounds_twice:

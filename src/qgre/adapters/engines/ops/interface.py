@@ -79,7 +79,8 @@ class FourBit(NamedTuple):
 
     packed: Tensor
     scales: Tensor
-    code: Tensor
+    code: tuple[float, ...]
+    """What each of the sixteen codes stands for."""
     group: int
     shape: tuple[int, int]
 
@@ -129,11 +130,12 @@ class Stream(NamedTuple):
 
 
 class Linear(NamedTuple):
-    """x ↦ x·weightᵀ + lora + bias, where `lora` was computed from the same x."""
+    """x ↦ x·weightᵀ + bias + x·aᵀ·bᵀ"""
 
     weight: Tensor | FourBit
-    lora: Tensor | None = None
     bias: Tensor | None = None
+    a: Tensor | None = None
+    b: Tensor | None = None
 
 
 class Sandwich(NamedTuple):

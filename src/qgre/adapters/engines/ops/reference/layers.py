@@ -1,7 +1,7 @@
 """What a decoder layer is made of."""
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -79,8 +79,14 @@ def cached_attention(
     return attend
 
 
+@cache
+def code_table(code: tuple[float, ...], device: torch.device) -> Tensor:
+    return torch.tensor(code, dtype=torch.float32, device=device)
+
+
 def dequantize(matrix: FourBit, dtype: torch.dtype) -> Tensor:
-    pairs = torch.cartesian_prod(matrix.code, matrix.code)  # by byte: the earlier weight is its high half
+    code = code_table(matrix.code, matrix.packed.device)
+    pairs = torch.cartesian_prod(code, code)  # by byte: the earlier weight is its high half
     weights = pairs.index_select(0, matrix.packed.int()).view(-1, matrix.group)
     return weights.mul_(matrix.scales[:, None]).view(matrix.shape).to(dtype)
 

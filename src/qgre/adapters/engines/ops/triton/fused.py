@@ -17,15 +17,15 @@ def takes(rows: int, dtype: torch.dtype, weights: Iterable[Tensor | FourBit]) ->
 
 
 def read(stream: Stream, linear: Linear, eps: float, gated: Activation | None = None) -> Tensor:
-    return launch(stream.gained, linear, extras=Extras(stream.squares, eps, gated, dtype=stream.residual.dtype))[0]
+    return launch(stream.gained, linear, Extras(stream.squares, eps, gated, dtype=stream.residual.dtype))[0]
 
 
 def write(stream: Stream, x: Tensor, linear: Linear, gain: Tensor) -> Stream:
-    gained, squares = launch(x, linear, extras=Extras(residual=stream.residual, gain=gain, dtype=stream.residual.dtype))
+    gained, squares = launch(x, linear, Extras(residual=stream.residual, gain=gain, dtype=stream.residual.dtype))
     return Stream(gained, stream.residual, squares)
 
 
 def write_normed(stream: Stream, x: Tensor, linear: Linear, norms: Sandwich, eps: float) -> Stream:
     """A norm needs the whole of the output's row, which no program of the product has. So it is a kernel of its own."""
-    output = launch(x, linear, extras=Extras(dtype=stream.residual.dtype))[0]
+    output = launch(x, linear, Extras(dtype=stream.residual.dtype))[0]
     return Stream(sandwich(output, stream.residual, norms, eps), stream.residual)

@@ -1,7 +1,7 @@
-"""Chooses the tiles of a product of few rows, and launches it. Many rows go to cuBLAS."""
+"""Launches a product of few rows. Many rows go to cuBLAS."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -9,20 +9,11 @@ from torch import Tensor
 
 from qgre.adapters.engines.ops import reference
 from qgre.adapters.engines.ops.interface import Activation, FourBit, Linear
-from qgre.adapters.engines.ops.triton import overlap
-from qgre.adapters.engines.ops.triton.four_bit import dequantize
+from qgre.adapters.engines.ops.reference.layers import code_table
+from qgre.adapters.engines.ops.triton import overlap, tiles
+from qgre.adapters.engines.ops.triton.four_bit import dequantize, lookup_in_registers
 from qgre.adapters.engines.ops.triton.product import product
-
-
-class Tile(NamedTuple):
-    rows: int
-    outputs: int
-    depth: int
-    stages: int
-    splits: int
-    """Of the inputs: a narrow matrix has too few tiles to fill the card."""
-    late: bool = False
-    """The next kernel may start only once the weights are read."""
+from qgre.adapters.engines.ops.triton.unmerged_product import partial_sums, whole_sums
 
 
 class Extras(NamedTuple):
@@ -35,22 +26,16 @@ class Extras(NamedTuple):
     gain: Tensor | None = None
     dtype: torch.dtype | None = None
     """The model's, if x may have been narrowed to float16."""
+    onto: Tensor | None = None
 
 
-MOST_ROWS = 64
-_MOST_SPLITS = 16
-_FOUR_BIT_DEPTH = 128
-_SMALL_BYTES = 4 * 2**20
-"""A smaller matrix is read in less time than a launch takes."""
-_PREFETCH_BYTES = 2 * 2**20
-"""More holds up the kernel that is still running."""
-_NOTHING = Extras()
+_SMALLEST_GROUP = 64
 
 
 def takes(rows: int, dtype: torch.dtype, weight: Tensor | FourBit) -> bool:
-    if isinstance(weight, FourBit) and (weight.shape[1] % weight.group or weight.group > _FOUR_BIT_DEPTH):
+    if isinstance(weight, FourBit) and (weight.shape[1] % weight.group or weight.group % _SMALLEST_GROUP):
         return False
-    return rows <= MOST_ROWS or _is_half(weight, dtype)
+    return rows <= tiles.MOST_ROWS or _is_half(weight, dtype)
 
 
 def _is_half(weight: Tensor | FourBit, dtype: torch.dtype) -> bool:
@@ -60,25 +45,8 @@ def _is_half(weight: Tensor | FourBit, dtype: torch.dtype) -> bool:
 
 def matmul(x: Tensor, weight: Tensor | FourBit, onto: Tensor | None = None) -> Tensor:
     if takes(len(x), x.dtype, weight):
-        return launch(x, Linear(weight, onto), onto)[0]
+        return launch(x, Linear(weight), Extras(onto=onto))[0]
     return reference.matmul(x, dequantize(weight, x.dtype) if isinstance(weight, FourBit) else weight, onto)
-
-
-def _choose_tile(x: Tensor, weight: Tensor | FourBit) -> Tile:
-    """From a sweep on an H100. Depths are set in bytes, so that float32 takes no more shared memory."""
-    (rows, inputs), processors = x.shape, overlap.processors(x.device)
-    tiles, line = -(-weight.shape[0] // 64), 128 // x.element_size()
-    if isinstance(weight, FourBit):
-        return Tile(16, 64, _FOUR_BIT_DEPTH, stages=3, splits=4 * processors // tiles)
-    if weight.nbytes <= _SMALL_BYTES:
-        return Tile(16, 64, line, stages=6, splits=min(inputs // 512, processors // (tiles * -(-rows // 16))))
-    if rows > MOST_ROWS:
-        return Tile(64, 64, line, stages=4, splits=2 * processors // (tiles * -(-rows // 64)), late=True)
-    if rows > 16:
-        return Tile(32, 64, 2 * line, stages=4, splits=2 * processors // (tiles * -(-rows // 32)), late=True)
-    if processors // tiles == 2:
-        return Tile(16, 32, 2 * line, stages=8, splits=1)
-    return Tile(16, 64, line, stages=5, splits=processors // tiles, late=True)
 
 
 @cache
@@ -87,29 +55,73 @@ def _arrivals(device: torch.device) -> Tensor:
     return torch.zeros(16 * overlap.processors(device), dtype=torch.int32, device=device)
 
 
-def launch(x: Tensor, linear: Linear, out: Tensor | None = None, extras: Extras = _NOTHING) -> tuple[Tensor, Tensor]:
+def launch(x: Tensor, linear: Linear, extras: Extras) -> tuple[Tensor, Tensor]:
     """The output, and the parts of the new residual's squared length if there is one."""
-    (rows, inputs), weight, tile = x.shape, linear.weight, _choose_tile(x, linear.weight)
-    outputs = weight.shape[0]
-    grid = -(-rows // tile.rows), -(-outputs // tile.outputs)
-    span = tile.depth * -(-inputs // (tile.depth * max(1, min(_MOST_SPLITS, tile.splits))))
-    splits = -(-inputs // span)
-    *matrix, group = weight[:4] if isinstance(weight, FourBit) else (weight, None, None, 0)
-    dtype = extras.dtype or x.dtype
-    half = _is_half(weight, dtype)
-    if out is None:
-        feeds_a_product = extras.gated or extras.residual is not None
-        shape = rows, outputs // 2 if extras.gated else outputs
-        out = x.new_empty(shape, dtype=torch.float16 if half and feeds_a_product else dtype)
-    new_squares = x.new_empty(rows, grid[1], dtype=torch.float32)
-    squares = 1 if extras.squares is None else extras.squares.shape[1]
-    product[(*grid, splits)](
-        x.contiguous(), *matrix, linear.lora, linear.bias, extras.squares, extras.residual, extras.gain,
-        new_squares, out, x.new_empty(splits, rows, outputs, dtype=torch.float32), _arrivals(x.device),
-        extras.eps, rows, _PREFETCH_BYTES // (outputs * splits),
-        INPUTS=inputs, OUTPUTS=outputs, GROUP=group, GATED=extras.gated, HALF=half,
-        SQUARES=squares, SQUARES_BLOCK=triton.next_power_of_2(squares), SPAN=span, SPLITS=splits,
-        ROW_BLOCK=tile.rows, OUTPUT_BLOCK=tile.outputs, DEPTH=tile.depth, LATE=tile.late,
-        num_stages=tile.stages, **overlap.overlapping(x.device),
+    x, weight = x.contiguous(), linear.weight
+    (rows, inputs), outputs = x.shape, weight.shape[0]
+    if isinstance(weight, Tensor) and linear.a is None:
+        tile = tiles.for_product(x, weight)
+        grid, ending = tile.grid(rows, outputs, inputs), _ending(x, linear, extras, tile)
+        product[grid](
+            x, weight, x.new_empty(grid[2], rows, outputs, dtype=torch.float32), _arrivals(x.device),
+            tile.ahead // (outputs * grid[2]), HALF=_is_half(weight, extras.dtype or x.dtype),
+            SPAN=tile.span(inputs), SPLITS=grid[2], DEPTH=tile.depth, LATE=tile.late, **ending,
+        )  # fmt: skip
+    else:
+        parts, tile = _partial_sums(x, linear), tiles.for_whole_sums(x, weight)
+        ranks, ending = parts.shape[2] - outputs, _ending(x, linear, extras, tile)
+        whole_sums[tile.grid(rows, outputs, 1)](
+            parts, linear.b, RANKS=ranks, SPLITS=len(parts), RANK_BLOCK=min(tile.depth, _block(ranks)), **ending
+        )
+    return ending["out"], ending["new_squares"]
+
+
+def _partial_sums(x: Tensor, linear: Linear) -> Tensor:
+    (rows, inputs), weight, tile = x.shape, linear.weight, tiles.for_partial_sums(x, linear.weight)
+    outputs, ranks = weight.shape[0], 0 if linear.a is None else len(linear.a)
+    matrix, group, lookup = (weight, None, None), 0, None
+    if isinstance(weight, FourBit):
+        matrix = weight.packed, weight.scales, code_table(weight.code, x.device)
+        group, lookup = weight.group, lookup_in_registers(weight.code, x.dtype)
+    grid, rank_block = tile.grid(rows, outputs, inputs), _block(0)
+    parts = x.new_empty(grid[2], rows, outputs + ranks, dtype=torch.float32)
+    partial_sums[grid[0], grid[1] + -(-ranks // rank_block), grid[2]](
+        x, *matrix, linear.a, parts, rows, tile.ahead // (outputs * grid[2]), LOOKUP=lookup,
+        INPUTS=inputs, OUTPUTS=outputs, RANKS=ranks, GROUP=group, SPAN=tile.span(inputs), RANK_BLOCK=rank_block,
+        CHUNKS=tile.warps, CHUNK=tile.depth // tile.warps, STAGES=tile.stages, LATE=tile.late,
+        **_tiling(tile, x.device),
     )  # fmt: skip
-    return out, new_squares
+    return parts
+
+
+def _block(size: int) -> int:
+    """Tensor cores take no less than 16."""
+    return max(16, triton.next_power_of_2(size))
+
+
+def _tiling(tile: tiles.Tile, device: torch.device) -> dict[str, Any]:
+    blocks = {"ROW_BLOCK": tile.rows, "OUTPUT_BLOCK": tile.outputs}
+    return blocks | {"num_stages": tile.stages, "num_warps": tile.warps} | overlap.overlapping(device)
+
+
+def _ending(x: Tensor, linear: Linear, extras: Extras, tile: tiles.Tile) -> dict[str, Any]:
+    """The arguments of a kernel that ends in the epilogue."""
+    (rows, inputs), outputs, dtype = x.shape, linear.weight.shape[0], extras.dtype or x.dtype
+    if _is_half(linear.weight, dtype) and (extras.gated or extras.residual is not None):  # it feeds another product
+        dtype = torch.float16
+    shape = rows, outputs // 2 if extras.gated else outputs
+    return _tiling(tile, x.device) | {
+        "onto": extras.onto,
+        "bias": linear.bias,
+        "squares": extras.squares,
+        "residual": extras.residual,
+        "gain": extras.gain,
+        "new_squares": x.new_empty(rows, -(-outputs // tile.outputs), dtype=torch.float32),
+        "out": x.new_empty(shape, dtype=dtype) if extras.onto is None else extras.onto,
+        "eps": extras.eps,
+        "rows": rows,
+        "INPUTS": inputs,
+        "OUTPUTS": outputs,
+        "GATED": extras.gated,
+        "SQUARES": 1 if extras.squares is None else extras.squares.shape[1],
+    }

@@ -48,3 +48,13 @@ def prefetch(pointers) -> None:
     """Asks for the line at each address to be brought into the L2 cache."""
     lines = pointers.to(tl.int64) & -LINE
     tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [lines], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def prefetch_rows(matrix, row, first, ahead, span, width) -> None:
+    """Of each of a column of rows, `span` items from `first` on, but at most `ahead` bytes."""
+    ITEMS: tl.constexpr = LINE * 8 // matrix.dtype.element_ty.primitive_bitwidth
+    reach = tl.minimum(ahead * ITEMS // LINE, span)
+    for start in range(0, reach, 4 * ITEMS):
+        item = first + tl.minimum(start + ITEMS * tl.arange(0, 4)[None, :], reach - 1)
+        prefetch(matrix + row * width + tl.minimum(item, width - 1))

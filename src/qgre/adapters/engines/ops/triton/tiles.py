@@ -1,0 +1,59 @@
+"""How a product of few rows is divided among programs. The sizes come from sweeps on an H100 and an H200."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from qgre.adapters.engines.ops.interface import FourBit
+from qgre.adapters.engines.ops.triton import overlap
+
+MOST_ROWS = 64
+_MOST_SPLITS = 16
+_SMALL_BYTES = 4 * 2**20
+"""A smaller matrix is read in less time than a launch takes."""
+
+
+class Tile(NamedTuple):
+    rows: int
+    outputs: int
+    depth: int
+    stages: int
+    splits: int
+    """Of the inputs, at most: a narrow matrix has too few tiles to fill the card."""
+    late: bool = False
+    """The next kernel may start only once the weights are read."""
+    ahead: int = 2 * 2**20
+    """The bytes that are fetched while the kernel before is still running. More would hold that one up."""
+    warps: int = 4
+
+    def span(self, inputs: int) -> int:
+        return self.depth * -(-inputs // (self.depth * max(1, min(_MOST_SPLITS, self.splits))))
+
+    def grid(self, rows: int, outputs: int, inputs: int) -> tuple[int, int, int]:
+        return -(-rows // self.rows), -(-outputs // self.outputs), -(-inputs // self.span(inputs))
+
+
+def for_product(x: Tensor, weight: Tensor) -> Tile:
+    """Depths are set in bytes, so that float32 takes no more shared memory."""
+    (rows, inputs), processors = x.shape, overlap.processors(x.device)
+    tiles, line = -(-weight.shape[0] // 64), 128 // x.element_size()
+    if weight.nbytes <= _SMALL_BYTES:
+        return Tile(16, 64, line, stages=6, splits=min(inputs // 512, processors // (tiles * -(-rows // 16))))
+    if rows > MOST_ROWS:
+        return Tile(64, 64, line, stages=4, splits=2 * processors // (tiles * -(-rows // 64)), late=True)
+    if rows > 16:
+        return Tile(32, 64, 2 * line, stages=4, splits=2 * processors // (tiles * -(-rows // 32)), late=True)
+    if processors // tiles == 2:
+        return Tile(16, 32, 2 * line, stages=8, splits=1)
+    return Tile(16, 64, line, stages=5, splits=processors // tiles, late=True)
+
+
+def for_partial_sums(x: Tensor, weight: Tensor | FourBit) -> Tile:
+    outputs = 64 if isinstance(weight, FourBit) else 32
+    tiles = -(-weight.shape[0] // outputs) * -(-len(x) // 16)
+    splits = 2 * overlap.processors(x.device) // tiles
+    return Tile(16, outputs, 512 // x.element_size(), stages=3, splits=splits)
+
+
+def for_whole_sums(x: Tensor, weight: Tensor | FourBit) -> Tile:
+    return Tile(16, 64, 256 // x.element_size(), stages=1, splits=1)
