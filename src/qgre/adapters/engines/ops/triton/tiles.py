@@ -39,8 +39,10 @@ def for_product(x: Tensor, weight: Tensor) -> Tile:
     tiles, line = -(-weight.shape[0] // 64), 128 // x.element_size()
     if weight.nbytes <= _SMALL_BYTES:
         return Tile(16, 64, line, stages=6, splits=min(inputs // 512, processors // (tiles * -(-rows // 16))))
-    if rows > MOST_ROWS:
-        return Tile(64, 64, line, stages=4, splits=2 * processors // (tiles * -(-rows // 64)), late=True)
+    if rows > MOST_ROWS and tiles > processors:
+        return Tile(64, 128, line, stages=4, splits=1, late=True)
+    if rows > MOST_ROWS and 2 * tiles > processors:
+        return Tile(64, 64, line, stages=6, splits=1, late=True)
     if rows > 16:
         return Tile(32, 64, 2 * line, stages=4, splits=2 * processors // (tiles * -(-rows // 32)), late=True)
     if processors // tiles == 2:
@@ -49,11 +51,11 @@ def for_product(x: Tensor, weight: Tensor) -> Tile:
 
 
 def for_partial_sums(x: Tensor, weight: Tensor | FourBit) -> Tile:
-    outputs = 64 if isinstance(weight, FourBit) else 32
-    tiles = -(-weight.shape[0] // outputs) * -(-len(x) // 16)
-    splits = 2 * overlap.processors(x.device) // tiles
-    return Tile(16, outputs, 512 // x.element_size(), stages=3, splits=splits)
+    """Unpacking four bits takes longer than reading them, so every processor gets several programs."""
+    tiles = -(-weight.shape[0] // 16) * -(-len(x) // 16)
+    splits = min(x.shape[1] // 1024, 4 * overlap.processors(x.device) // tiles)
+    return Tile(16, 16, 512 // x.element_size(), stages=4 if splits else 3, splits=splits, late=True, ahead=2**20)
 
 
 def for_whole_sums(x: Tensor, weight: Tensor | FourBit) -> Tile:
-    return Tile(16, 64, 256 // x.element_size(), stages=1, splits=1)
+    return Tile(16, 64, 256 // x.element_size(), stages=1, splits=1, warps=8)

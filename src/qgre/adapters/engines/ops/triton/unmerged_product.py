@@ -89,7 +89,8 @@ def whole_sums(
         overlap.prefetch_rows(b, tl.minimum(output, OUTPUTS - 1), 0, 4 * RANKS, RANKS, RANKS)
     at, real = row * OUTPUTS + output, (row < rows) & exists
     biases, gains = read(bias, output, exists), read(gain, output, exists)
-    overlap.wait(OVERLAP)
+    overlap.release(OVERLAP, True)  # this kernel is too short to hide the next one's launch
+    overlap.wait(OVERLAP, True)
 
     lengths, residuals = epilogue.read_squares(squares, row, rows, SQUARES), read(residual, at, real)
     part, stride = parts + row * (OUTPUTS + RANKS), rows * (OUTPUTS + RANKS)
