@@ -76,6 +76,6 @@ def _as_trained(family, key, value):
     if key.endswith("A_log"):  # some heads remember for hundreds of tokens
         return torch.linspace(-5, 0, len(value)).bfloat16().float()
     if family == "gemma4_text" and key.endswith("k_norm.weight"):  # which stands in for the scores' scale
-        return value / 4
+        return value / len(value) ** 0.5
     offset = family in ("gemma3_text", "qwen3_5_text") and key.endswith("norm.weight") and "linear_attn" not in key
     return value - 1 if offset else value

@@ -173,6 +173,21 @@ def test_pytorchs_fused_attention_takes_the_arguments_that_a_gpu_would_give_it(w
     assert out.shape == (len(qkv), 4, width) and qkv.grad.shape == qkv.shape
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("width", "window"), [(256, 8), (256, None), (512, None), (512, 8)])
+def test_pytorchs_fused_attention_gives_the_plain_outputs_and_gradients(width, window):
+    prompts = [sum(contexts(12), ()), *contexts()]
+    packing, heads = pack(prompts, [(5, 6, 7)] * 7), Heads(4, 1, width, width**-0.5, window, "any")
+    inputs, found = torch.randn(len(packing.tokens), 10, width, device="cuda").bfloat16(), []
+    for dtype in (torch.bfloat16, torch.float32):
+        qkv = inputs[:, :6].to(dtype).requires_grad_()
+        attention = packed.PackedAttention(packing, qkv.device, flash=dtype == torch.bfloat16)
+        out = attention.attend(*attention.split(qkv, heads, None), heads)
+        out.backward(inputs[:, 6:].to(dtype))
+        found.append([out, *qkv.grad.split([4, 1, 1], dim=1)])
+    assert max(map(relative_error, *found)) < 0.01
+
+
 @pytest.mark.parametrize("backend", [CPU, CUDA_BF16])
 @pytest.mark.parametrize("family", ["gemma4", "qwen3.5", pytest.param("gemma3", marks=LONG)])
 def test_a_later_turn_prefills_only_what_was_heard_and_follows_transformers(backend, family, folder, monkeypatch):

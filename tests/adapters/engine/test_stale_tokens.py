@@ -94,7 +94,8 @@ def test_a_carried_turn_ends_at_the_same_stop_string_and_in_the_same_step(backen
             turns.add(TurnRequest(RequestSeed(0, row), context, sampling, 30, 0))
         for step in range(30):
             turns.resume(step)
-            found |= {each.request.seed: (step, each.completion.token_ids) for each in turns.step()}
+            for _ in range(1 if backend.device == "cpu" else 2):  # under graphs, a last token is seen one step late
+                found |= {each.request.seed: (step, each.completion.token_ids) for each in turns.step()}
             if pause:
                 turns.pause()
         turns.drain()

@@ -51,6 +51,8 @@ class PackedAttention:
         layout = *self._bounds, max(self._query_lengths), max(self._key_lengths)
         if heads.width <= _WIDEST_FLASH:
             return _Flash.apply(query, key, value, layout, heads)
+        if heads.window is not None:  # the memory-efficient kernel takes a window, and computes it wrongly
+            return self._by_segment(query, key, value, heads)
         key, value = (each.repeat_interleave(heads.queries // heads.keys, dim=1) for each in (key, value))
         return _Efficient.apply(query[None], key[None], value[None], layout, heads)[0]
 
@@ -86,7 +88,7 @@ class _Efficient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, layout: _Layout, heads: Heads) -> Tensor:
-        ctx.options = {"scale": heads.scale, "window_size": heads.window}
+        ctx.options = {"scale": heads.scale}
         out, log_mass, *random, _, _ = torch.ops.aten._efficient_attention_forward(
             query, key, value, None, *layout, 0.0, _CAUSAL_FROM_THE_END, True, **ctx.options
         )
