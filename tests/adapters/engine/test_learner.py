@@ -7,9 +7,10 @@ import torch
 from msgspec.structs import replace
 
 from qgre.adapters.engines import assembly as trainer
-from qgre.adapters.engines.learner import tiling
+from qgre.adapters.engines.learner import micro_batches, tiling
 from qgre.adapters.engines.native.packed_pass import PackedPass
 from qgre.domain.errors import QgreError
+from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.records import Sampling
 from tests.support import reference
 from tests.support.backends import (
@@ -110,6 +111,18 @@ def test_a_nan_leaves_weights_and_optimizer_untouched(backend, tiny):
     assert engine.learner.update([poisoned, *frames[1:]], 2, 1e-3).outcome == "non_finite"
     assert engine.learner.dump() == before
     assert engine.learner.update(frames, 3, 1e-3).outcome == "applied"
+
+
+@pytest.mark.parametrize(("launch_bound", "expected"), [(0, [False] * 3), (10_000, [True])], ids=["slow", "fast"])
+def test_a_fast_card_recomputes_rather_than_wait_for_many_small_passes(launch_bound, expected, tiny, monkeypatch):
+    engine, passes, hidden = engine_on(PLAIN, tiny(), FREE), [], PackedPass.hidden
+    frames = [AlignedLossFrame((first,) * 40, 39, (5,), None, (1.0,)) for first in (3, 4, 5)]
+    monkeypatch.setattr(micro_batches, "_room", lambda free: 200)
+    monkeypatch.setattr(PackedPass, "token_bytes", lambda self, checkpointing: 1 if checkpointing else 4)
+    monkeypatch.setattr(PackedPass, "hidden", lambda *arguments: passes.append(arguments[2]) or hidden(*arguments))
+    engine.logprobs._training_pass.launch_bound_tokens = launch_bound
+    assert engine.learner.update(frames, 1, 0.0).outcome == "applied"
+    assert passes == expected
 
 
 def failing_above(tokens, monkeypatch, error=torch.OutOfMemoryError):

@@ -24,6 +24,14 @@ def has_flash(device: torch.device, dtype: torch.dtype, head_width: int = 128, w
     )
 
 
+def training_flops(device: torch.device) -> float:
+    """Roughly, and 0 off CUDA. It is not measured, because a resumed run must plan as the first did."""
+    if device.type != "cuda":
+        return 0.0
+    card = torch.cuda.get_device_properties(device)
+    return card.multi_processor_count * (3e12 if card.major in (9, 10) else 1e12)
+
+
 def triton_obstacle(device: torch.device) -> str | None:
     if find_spec("triton") is None:
         return "Triton is not installed"

@@ -24,6 +24,8 @@ _ACTIVATIONS_A_LAYER = 48
 
 
 class PaddedPass:
+    launch_bound_tokens = 0
+
     def __init__(self, model: LoraModel) -> None:
         self._model = model
         self._base: Any = model.peft.get_base_model()

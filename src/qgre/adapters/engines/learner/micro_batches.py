@@ -17,6 +17,8 @@ from qgre.domain.reports import Notice
 _USABLE_SHARE = 0.85
 _MOST_TOKENS = 32768
 """A larger pass is no faster."""
+_RECOMPUTING = 1.5
+"""How much longer a pass takes with activation checkpointing."""
 
 Result = TypeVar("Result")
 
@@ -32,7 +34,7 @@ def pass_order(frame: AlignedLossFrame) -> tuple[bool, TokenIds]:
 
 
 def needs_checkpointing(training_pass: TrainingPass, longest: int, free: int) -> bool:
-    """Only if the longest sequence would not fit alone, since it computes the forward pass twice."""
+    """The longest sequence would not fit alone without it."""
     return longest * training_pass.token_bytes(False) > _room(free)
 
 
@@ -67,20 +69,32 @@ class MicroBatches:
         return notices
 
     def _plan(self, frames: Sequence[AlignedLossFrame]) -> MicroBatchPlan:
-        free, training = self._memory.free(), torch.is_grad_enabled()
+        free = self._memory.free()
+        if not torch.is_grad_enabled():
+            return MicroBatchPlan(self._runs(frames, self._tokens(free, checkpointing=True)), checkpointing=False)
         checkpointing = self._checkpointing
         if checkpointing is None:
-            checkpointing = needs_checkpointing(
-                self._training_pass, max(len(frame.input_ids) for frame in frames), free
-            )
-        fitting = self._fixed_tokens or _room(free) // self._training_pass.token_bytes(checkpointing or not training)
+            longest = max(len(frame.input_ids) for frame in frames)
+            checkpointing = needs_checkpointing(self._training_pass, longest, free) or self._saves_time(frames, free)
+        return MicroBatchPlan(self._runs(frames, self._tokens(free, checkpointing)), checkpointing)
+
+    def _saves_time(self, frames: Sequence[AlignedLossFrame], free: int) -> bool:
+        """On a fast card with little memory, a few passes that recompute beat many that wait for their launches."""
+        plain, recomputing = self._tokens(free, checkpointing=False), self._tokens(free, checkpointing=True)
+        if _RECOMPUTING * plain >= self._training_pass.launch_bound_tokens:
+            return False
+        return _RECOMPUTING * len(self._runs(frames, recomputing)) < len(self._runs(frames, plain))
+
+    def _tokens(self, free: int, checkpointing: bool) -> int:
+        return min(self._ceiling, self._fixed_tokens or _room(free) // self._training_pass.token_bytes(checkpointing))
+
+    def _runs(self, frames: Sequence[AlignedLossFrame], tokens: int) -> list[slice]:
         edges = sorted({0, sum(frame.kept is not None for frame in frames), len(frames)})
-        runs = [
+        return [
             slice(start + run.start, start + run.stop)
             for start, stop in pairwise(edges)
-            for run in self._training_pass.split(frames[start:stop], min(fitting, self._ceiling))
+            for run in self._training_pass.split(frames[start:stop], tokens)
         ]
-        return MicroBatchPlan(runs, checkpointing and training)
 
     def _shrink(self, frames: Sequence[AlignedLossFrame], failed: MicroBatchPlan) -> None:
         if len(failed.runs) < len(frames):

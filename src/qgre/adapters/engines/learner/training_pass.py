@@ -31,6 +31,9 @@ class HiddenStates(NamedTuple):
 
 
 class TrainingPass(Protocol):
+    launch_bound_tokens: int
+    """A pass of fewer tokens is no faster, since the device then waits for its kernels to be launched."""
+
     def hidden(self, frames: Sequence[AlignedLossFrame], checkpointing: bool = False) -> HiddenStates: ...
 
     def split(self, frames: Sequence[AlignedLossFrame], tokens: int) -> list[slice]:

@@ -1,17 +1,25 @@
 """Hidden states for training, from packed rows."""
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 
+from qgre.adapters.engines.device.support import training_flops
 from qgre.adapters.engines.learner.training_pass import HiddenStates
 from qgre.adapters.engines.native.backbone import Backbone
 from qgre.adapters.engines.native.packing import pack, split_packed
 from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.records import TokenIds
 
+_LAUNCH_SECONDS = 2e-3
+"""What a server's processor takes to launch one layer's kernels, forward and backward."""
+
 
 class PackedPass:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
+        weights = sum(math.prod(each.weight.shape) for each in chain(*backbone.base)) / len(backbone.spec.layers)
+        self.launch_bound_tokens = int(_LAUNCH_SECONDS * training_flops(backbone.device) / (4 * weights))
 
     def hidden(self, frames: Sequence[AlignedLossFrame], checkpointing: bool = False) -> HiddenStates:
         packing = pack(_contexts(frames), [frame.input_ids[frame.start :] for frame in frames])
