@@ -58,9 +58,7 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     modules_to_save: Annotated[list[Name], about("Modules trained in full, such as `lm_head`.")] = []
     load_in_4bit: Annotated[Auto | bool, about("Hold the base weights in NF4.")] = "auto"
     fast_inference: Annotated[bool, about("Sample on the engine's fast path.")] = True
-    experimental_kernels: Annotated[
-        bool, about("On a GPU, take the fast path also for model families whose kernels have not yet run on one.")
-    ] = False
+    experimental_kernels: Annotated[bool, about("Accepted for older configs. No kernel is experimental.")] = False
     gpu_memory_utilization: Annotated[Rate, about("The share of the GPU's memory that vLLM may take.")] = 0.35
     weight_sync_strategy: Annotated[
         Literal["auto", "direct_copy", "merge"],

@@ -7,13 +7,11 @@ import torch
 from msgspec.structs import replace
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from qgre.adapters.engines.assembly import choose_training_pass
 from qgre.adapters.engines.device import attention
 from qgre.adapters.engines.footprint import footprint_of
-from qgre.adapters.engines.model.lora_model import meta_model
 from qgre.adapters.engines.model.plan import GIB, plan_model
 from qgre.adapters.engines.native import attention as packed
-from qgre.adapters.engines.native import capacity, decoder, rows, support
+from qgre.adapters.engines.native import capacity, decoder, rows
 from qgre.adapters.engines.native.backbone import Backbone
 from qgre.adapters.engines.native.fit import native_obstacle
 from qgre.adapters.engines.native.packing import pack
@@ -42,7 +40,7 @@ from tests.support.families import STRUCTURES, family_model
 LONG = pytest.mark.long
 SAMPLING = Sampling(max_tokens=12, stop_token_ids=tuple(range(20, 40)))
 NEWEST = ["gemma3", "gemma4", "qwen3.5"]
-EVERY_LAYER = {"experimental_kernels": True, "lora_target_modules": "all-linear", "lora_rank": 4, "lora_alpha": 8}
+EVERY_LAYER = {"lora_target_modules": "all-linear", "lora_rank": 4, "lora_alpha": 8}
 CPU_BF16 = pytest.param(Backend("cpu", torch.bfloat16, triton=False), id="cpu-bf16", marks=LONG)
 
 
@@ -233,27 +231,9 @@ def test_the_memory_plan_counts_what_the_cache_takes(family, folder):
     assert capacity.most_rows(spec, 40 * spec.row_bytes) == (10 if family == "qwen3.5" else capacity.MOST_ROWS)
 
 
-def test_start_up_says_which_path_a_gpu_takes_and_why(folder):
-    def path(**model):
-        config = config_on(PLAIN, folder("gemma3"), model)
-        return choose_training_pass(config, meta_model(config, plan_model(config)), torch.device("cuda"), PLAIN.ops)[2]
-
-    assert path().startswith("transformers, padded, because the fast path for gemma3_text has not yet run on a GPU")
-    assert path(experimental_kernels=True).startswith("packed, shared prefixes once; experimental")
-
-
-def obstacle_on(device, folder, **model):
+def obstacle_of(folder, **model):
     config = config_on(PLAIN, folder, model)
-    plan = plan_model(config)
-    return native_obstacle(config, type(plan)(**vars(plan) | {"device": torch.device(device)}))
-
-
-@pytest.mark.parametrize(("family", "name"), [("mistral", "sliding_window"), ("qwen3.5", "qwen3_5_text")])
-def test_a_gpu_takes_a_family_that_has_not_run_on_one_only_when_asked(family, name, folder, monkeypatch):
-    assert "model.experimental_kernels: true" in obstacle_on("cuda", folder(family))
-    assert obstacle_on("cuda", folder(family), experimental_kernels=True) is None
-    monkeypatch.setattr(support, "RUN_ON_A_GPU", support.RUN_ON_A_GPU | {name})
-    assert obstacle_on("cuda", folder(family)) is None
+    return native_obstacle(config, plan_model(config))
 
 
 @pytest.mark.parametrize(
@@ -266,8 +246,8 @@ def test_a_gpu_takes_a_family_that_has_not_run_on_one_only_when_asked(family, na
     ids=["cap", "activation", "experts"],
 )
 def test_what_is_not_computed_is_named(family, changes, reason, folder):
-    assert reason in obstacle_on("cpu", folder(family, **changes))
+    assert reason in obstacle_of(folder(family, **changes))
 
 
 def test_an_adapter_on_some_layers_of_a_kind_is_named(folder):
-    assert "layer to layer" in obstacle_on("cpu", folder("gemma3"), lora_target_modules=["1.self_attn.q_proj"])
+    assert "layer to layer" in obstacle_of(folder("gemma3"), lora_target_modules=["1.self_attn.q_proj"])

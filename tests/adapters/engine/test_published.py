@@ -123,7 +123,7 @@ def test_so_it_does_in_4_bits_with_every_layer_merged(backend, family, checkpoin
 )
 def test_so_it_does_on_the_native_path_with_stray_image_and_audio_tokens(backend, family, checkpoint):
     prompts = [(*prompt, 330, 331, 332, 7) for prompt in contexts(2)]
-    engine = assert_trains(backend, checkpoint(family), {"experimental_kernels": True}, prompts)
+    engine = assert_trains(backend, checkpoint(family), {}, prompts)
     assert any(line.startswith("training pass: packed") for line in engine.paths)
 
 

@@ -22,7 +22,7 @@ from qgre.adapters.engines.model.lora_model import LoraModel
 from qgre.adapters.engines.model.rate import suggest_lr
 from qgre.adapters.engines.native.backbone import Backbone
 from qgre.adapters.engines.native.packed_pass import PackedPass
-from qgre.adapters.engines.native.support import obstacle, untried
+from qgre.adapters.engines.native.support import obstacle
 from qgre.adapters.engines.ops import reference
 from qgre.adapters.engines.ops.interface import Ops
 from qgre.app.config import Config
@@ -80,7 +80,7 @@ def build_training_parts(
     if own:
         (training_pass, pass_path), backbone = own, None
     else:
-        training_pass, backbone, pass_path = choose_training_pass(config, model, model.device, ops, rounds_twice)
+        training_pass, backbone, pass_path = choose_training_pass(config, model, ops, rounds_twice)
     if not own and isinstance(training_pass, PaddedPass):
         training_pass.verify(head)
     head_ops = ops if algorithm.use_triton_logprobs and algorithm.use_fused_logprobs else reference
@@ -100,14 +100,12 @@ def build_training_parts(
 
 
 def choose_training_pass(
-    config: Config, model: LoraModel, device: torch.device, ops: Ops, rounds_twice: bool = False
+    config: Config, model: LoraModel, ops: Ops, rounds_twice: bool = False
 ) -> tuple[TrainingPass, Backbone | None, str]:
     """The pass, the native backbone if it has one, and its description. `model` may be on the meta device."""
-    reason = obstacle(model, config.model, device) if config.model.fast_inference else "model.fast_inference is false"
+    reason = obstacle(model) if config.model.fast_inference else "model.fast_inference is false"
     if reason is None:
         backbone = Backbone(model, ops, rounds_twice)
         description = f"packed, shared prefixes once{', FlashAttention' if backbone.flash else ''}"
-        if name := untried(model, device):
-            description += f"; experimental, since the fast path for {name} has not been tested on a GPU"
         return PackedPass(backbone), backbone, description
     return PaddedPass(model), None, f"transformers, padded, because {reason}"

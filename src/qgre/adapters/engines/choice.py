@@ -10,7 +10,7 @@ def choose_engine(config: Config) -> tuple[str, str]:
     if not config.model.fast_inference:
         return "torch", "model.fast_inference is false"
     if not installed("vllm"):
-        return "torch", "the fastest for the Llama and Qwen families; vLLM, for others, is not installed"
+        return "torch", "the fastest for the Llama, Qwen and Gemma families; vLLM, for others, is not installed"
     try:
         return _with_vllm(config)
     except UserError as refusal:

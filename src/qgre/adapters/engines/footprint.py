@@ -47,7 +47,7 @@ def footprint_of(config: Config, plan: ModelPlan, prompt_tokens: int, rows: int,
     """`budget` is the GPU's memory; None on any other device."""
     model, tokens = meta_model(config, plan), prompt_tokens + config.generation.max_tokens
     tokens = min(tokens, model_positions(plan.architecture) or tokens)
-    training_pass, backbone, _ = choose_training_pass(config, model, plan.device, reference)
+    training_pass, backbone, _ = choose_training_pass(config, model, reference)
     parts = {"weights": plan.weight_bytes, "adapter_and_optimizer": _trained_bytes(config, plan, model)}
 
     def free() -> int:

@@ -144,6 +144,7 @@ _keys(
     _EPISODES,
 )
 _switch("generation.lora_dropout_rate generation.lora_dropout_anneal_steps")
+_keys("model.experimental_kernels", lambda config: "every family that has a fast path takes it anyway")
 _keys("model.adapter_exchange generation.server_timeout", on("generation.servers"))
 _keys(
     "model.weight_sync_strategy model.gpu_memory_utilization model.vllm_sleep",

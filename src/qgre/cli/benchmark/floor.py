@@ -64,7 +64,7 @@ def model_costs(config: Config, plan: "ModelPlan") -> Costs:
 
     shape, size, model = plan.architecture.get_text_config(), plan.dtype.itemsize, meta_model(config, plan)
     body, head = plan.linear_parameters, shape.vocab_size * shape.hidden_size
-    if obstacle(model, config.model, torch.device("cpu")):
+    if obstacle(model):
         keys, heads = shape.to_dict(), shape.num_attention_heads
         width = (keys.get("num_key_value_heads") or heads) * (keys.get("head_dim") or shape.hidden_size // heads)
         return Costs(plan.weight_bytes, [(2 * width * size, None)] * shape.num_hidden_layers, 0, body, body, head)

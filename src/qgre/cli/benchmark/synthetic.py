@@ -43,6 +43,10 @@ def _write_model(shape: dict[str, Any], folder: Path) -> None:
         model = transformers.AutoModelForCausalLM.from_config(architecture, dtype=torch.bfloat16)
     # With a logit of 0 the end token is never among the top k, so no trainer ends a completion early.
     model.get_output_embeddings().weight.data[shape["eos_token_id"]] = 0
+    for name, gains in model.named_parameters():
+        # Gemma 4 leaves its scores' scale to these gains. At 1, attention is so sharp that rounding decides the tokens.
+        if architecture.model_type == "gemma4_text" and name.endswith("k_norm.weight"):
+            gains.data.fill_(len(gains) ** -0.5)
     model.save_pretrained(folder)
     words = Tokenizer(models.WordLevel({f"t{token}": token for token in range(shape["vocab_size"])}, "t0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -68,7 +72,6 @@ def synthetic_config(workload: Synthetic, scratch: Path) -> dict[str, Any]:
             "lora_alpha": 64,
             "load_in_4bit": workload.four_bit,
             "memory_limit_gib": workload.memory_gib,
-            "experimental_kernels": True,
         },
         "data": {"train_files": [str(prompts)], "train_batch_size": workload.completions},
         "generation": {

@@ -7,4 +7,4 @@ from qgre.app.config import Config
 
 
 def native_obstacle(config: Config, plan: ModelPlan) -> str | None:
-    return obstacle(meta_model(config, plan), config.model, plan.device)
+    return obstacle(meta_model(config, plan))
