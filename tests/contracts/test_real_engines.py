@@ -51,6 +51,12 @@ def test_they_agree_under_truncation_too(real, filters):
         assert gap(reader_for(real, replace(real.sampling, temperature=1.5)), whole) > 1.5 * tolerance
 
 
+def test_they_agree_under_a_repetition_penalty(real):
+    sampling = replace(real.sampling, repetition_penalty=0.5)
+    frames = sample(real, sampling)
+    assert gap(reader_for(real, sampling), frames) < real.variant.tolerance < gap(real.engine, frames)
+
+
 def test_greedy_decoding_takes_the_likeliest_token(real):
     frames = sample(real, replace(real.sampling, temperature=0.0))
     logprobs = read(reader_for(real, replace(real.sampling, top_k=1)), frames)

@@ -37,12 +37,16 @@ def warped(logits, sampling):
 def penalised(logits, frame, penalty):
     ids = torch.tensor([frame.input_ids], device=logits.device)
     processor = RepetitionPenaltyLogitsProcessor(penalty)
-    return torch.cat([processor(ids[:, : frame.start + i + 1], row[None].clone()) for i, row in enumerate(logits)])
+    # An id that stood twice would get its gradient twice.
+    pasts = (ids[:, : frame.start + i + 1].unique(dim=1) for i in range(len(logits)))
+    return torch.cat([processor(past, row[None].clone()) for past, row in zip(pasts, logits, strict=True)])
 
 
 def logprobs_and_entropy(logits, frame, sampling):
     """Over the sampler's kept sets where it stored them; the target always belongs."""
     targets = torch.tensor(frame.targets, device=logits.device)[:, None]
+    if sampling.repetition_penalty != 1:
+        logits = penalised(logits, frame, sampling.repetition_penalty)
     if frame.kept is None:
         kept = warped(logits.detach(), sampling).isfinite().scatter(1, targets, True)
     else:

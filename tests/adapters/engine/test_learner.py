@@ -66,6 +66,14 @@ def test_so_it_is_through_every_path_of_the_head(backend, filters, bonus, saved,
     assert_matches_reference(backend, tiny(), replace(FREE, **filters), {"modules_to_save": saved}, **bonus)
 
 
+@pytest.mark.parametrize("backend", NATIVE)
+@pytest.mark.parametrize("filters", [{"top_p": 0.8}, {"top_k": 20}], ids=str)
+def test_so_it_is_under_a_repetition_penalty(backend, filters, tiny, monkeypatch):
+    monkeypatch.setattr(trainer, "TILE_BYTES", 200_000)
+    sampling = replace(FREE, repetition_penalty=1.5, **filters)
+    assert_matches_reference(backend, tiny(), sampling, {"modules_to_save": ["lm_head"]}, entropy_bonus=(0, 1))
+
+
 @pytest.mark.parametrize("backend", [CPU, CUDA_BF16])
 @pytest.mark.parametrize("switch", ["use_fused_logprobs", "use_triton_logprobs"])
 def test_so_it_is_with_the_fast_head_switched_off(backend, switch, tiny):

@@ -136,13 +136,14 @@ def test_tokens_are_drawn_as_often_as_they_should_be(backend, filters):
 @pytest.mark.parametrize("backend", [CPU, CUDA_FP32])
 @pytest.mark.parametrize("family", ["qwen3", "gpt2"])
 @torch.no_grad()
-def test_the_repetition_penalty_covers_prompt_and_completion(backend, family, tiny):
+def test_the_repetition_penalty_covers_prompt_and_completion_in_sampler_and_trainer(backend, family, tiny):
     sampling = replace(FREE, repetition_penalty=1.5)
     engine = engine_on(backend, tiny(family), sampling)
     frames, twin = sample(engine, sampling), reference.twin(config_on(backend, tiny(family)), engine.learner)
-    logits = [reference.penalised(reference.logits_for(twin, frame), frame, 1.5) for frame in frames]
+    logits = [reference.logits_for(twin, frame) for frame in frames]
     expected = [reference.logprobs_and_entropy(*pair, sampling)[0] for pair in zip(logits, frames, strict=True)]
     assert gap(frames, expected) < 1e-4
+    assert gap(frames, [torch.tensor(each.logprobs) for each in engine.logprobs.read(frames)]) < 1e-4
 
 
 @pytest.mark.parametrize("backend", [CPU, CUDA_FP32])

@@ -6,7 +6,8 @@ import torch
 
 from qgre.adapters.engines.assembly import choose_ops
 from qgre.adapters.engines.learner.head import Head, TokenStats
-from qgre.adapters.engines.learner.tiling import Targets, TiledHead
+from qgre.adapters.engines.learner.targets import Targets
+from qgre.adapters.engines.learner.tiling import TiledHead
 from qgre.cli.benchmark.floor import measure_ceilings, timed
 from qgre.cli.benchmark.machine import describe
 from qgre.cli.benchmark.workloads import QWEN3_1_7B

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from qgre.adapters.engines.device.repeatable import repeatable
 from qgre.adapters.engines.device.support import is_ampere_or_later
+from qgre.adapters.engines.learner.targets import Targets
 from qgre.adapters.engines.ops.interface import Ops
+from qgre.adapters.engines.ops.picking import penalise
 from qgre.adapters.engines.ops.reference import matmul
 from qgre.domain.records import Sampling
 
@@ -56,17 +58,19 @@ class Head:
             return self._finish(torch.mm(hidden, self._weight.T, out_dtype=torch.float32), self._bias)
         return self._finish(matmul(hidden, self._weight).float(), self._bias)
 
-    def stats(
-        self, hidden: Tensor, targets: Tensor, kept: Tensor | None, sampling: Sampling, ops: Ops, entropy: bool
-    ) -> TokenStats:
-        """`kept` lists the top-k ids that the sampler drew each token from. Only entropy then needs all the logits."""
+    def stats(self, hidden: Tensor, targets: Targets, sampling: Sampling, ops: Ops, entropy: bool) -> TokenStats:
+        """Under the distribution that the sampler draws from. With kept ids, only entropy needs all the logits."""
+        ids, kept, pasts = targets
+        seen = None if pasts is None else pasts.seen(self.vocabulary)
         if kept is not None and not entropy:
-            return TokenStats(self._among_kept(hidden, targets, kept, sampling.temperature), None)
+            return TokenStats(self._among_kept(hidden, ids, kept, seen, sampling), None)
         logits = self._dense_logits(hidden)
+        if seen is not None:
+            logits = penalise(logits, seen, sampling.repetition_penalty)
         cutoffs = ops.cutoffs(logits.detach(), sampling) if sampling.truncates and kept is None else None
-        logprobs, entropies = ops.token_stats(logits, targets, cutoffs, sampling.temperature)
+        logprobs, entropies = ops.token_stats(logits, ids, cutoffs, sampling.temperature)
         if kept is not None:
-            logprobs = self._among_kept(hidden, targets, kept, sampling.temperature)
+            logprobs = self._among_kept(hidden, ids, kept, seen, sampling)
         return TokenStats(logprobs, entropies)
 
     def _dense_logits(self, hidden: Tensor) -> Tensor:
@@ -82,14 +86,18 @@ class Head:
         else:
             total.addmm_(grad_logits.T.float(), hidden.float())
 
-    def _among_kept(self, hidden: Tensor, targets: Tensor, kept: Tensor, temperature: float) -> Tensor:
+    def _among_kept(
+        self, hidden: Tensor, targets: Tensor, kept: Tensor, seen: Tensor | None, sampling: Sampling
+    ) -> Tensor:
         ids = kept.clamp(min=0)
         rows = F.embedding(ids, self._weight).float()
         if self._master.requires_grad and hidden.requires_grad:
             rows.requires_grad_().register_hook(lambda grad: self._add_row_gradients(ids, grad))
         logits = (rows @ hidden.float()[:, :, None])[:, :, 0]
-        logits = self._finish(logits, None if self._bias is None else self._bias[ids]) / temperature
-        logprobs = logits.masked_fill(kept < 0, -math.inf).log_softmax(-1)
+        logits = self._finish(logits, None if self._bias is None else self._bias[ids])
+        if seen is not None:
+            logits = penalise(logits, seen.gather(1, ids), sampling.repetition_penalty)
+        logprobs = (logits / sampling.temperature).masked_fill(kept < 0, -math.inf).log_softmax(-1)
         return torch.where(kept == targets[:, None], logprobs, 0.0).sum(-1)
 
     def _add_row_gradients(self, ids: Tensor, grad: Tensor) -> None:

@@ -1,44 +1,23 @@
 """Frames through the training pass and the head, in micro-batches."""
 
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from qgre.adapters.engines.device.transfers import upload
 from qgre.adapters.engines.learner.head import TokenStats
 from qgre.adapters.engines.learner.loss import LossColumns, TokenLoss
 from qgre.adapters.engines.learner.micro_batches import MicroBatches, MicroBatchPlan, pass_order
 from qgre.adapters.engines.learner.snapshots import Snapshots
-from qgre.adapters.engines.learner.tiling import Targets, TiledHead, joined
-from qgre.adapters.engines.learner.training_pass import HiddenStates, TrainingPass, unmasked
+from qgre.adapters.engines.learner.targets import Targets
+from qgre.adapters.engines.learner.tiling import TiledHead, joined
+from qgre.adapters.engines.learner.training_pass import HiddenStates, TrainingPass
 from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.ports import Policy, Reading
-from qgre.domain.records import KeptPieces
 
 _POOLED_POSITIONS = 4
-
-
-def targets_of(frames: Sequence[AlignedLossFrame], device: torch.device) -> Targets:
-    ids = np.fromiter(chain.from_iterable(frame.trained(frame.targets) for frame in frames), np.int64)
-    kept = None if frames[0].kept is None else _stacked([piece for frame in frames for piece in _kept(frame, device)])
-    return Targets(upload(ids, device), None if kept is None else kept.to(device).long())
-
-
-def _kept(frame: AlignedLossFrame, device: torch.device) -> Sequence[Tensor]:
-    """A piece that a checkpoint carried is nested lists."""
-    if isinstance(frame.kept, KeptPieces):
-        return [torch.as_tensor(piece, device=device) for piece in frame.kept.pieces]
-    return [frame.kept[unmasked(frame)]]
-
-
-def _stacked(pieces: Sequence[Tensor]) -> Tensor:
-    """A server's kept sets are wider than the decoder's, and a resumed run may have carried in the other's."""
-    width = max(piece.shape[1] for piece in pieces)
-    return torch.cat([pad(each, (0, gap), value=-1) if (gap := width - each.shape[1]) else each for each in pieces])
 
 
 class LogprobReader:
@@ -68,7 +47,8 @@ class LogprobReader:
 
     def _read(self, frames: Sequence[AlignedLossFrame], probes: Sequence[Sequence[int]]) -> list[Reading]:
         hidden = self._training_pass.hidden(frames)
-        stats = self._head.read(hidden.at_targets(frames), targets_of(frames, hidden.states.device), entropy=True)
+        targets = Targets.of(frames, self._head.sampling, hidden.states.device)
+        stats = self._head.read(hidden.at_targets(frames), targets, entropy=True)
         logprobs, entropy = (column.tolist() for column in stats if column is not None)
         features = iter(_pooled(hidden, frames, probes))
         ends = accumulate(frame.trained_count for frame in frames)
@@ -127,7 +107,7 @@ class ForwardBackward:
         scale: float,
         losses: list[Tensor],
     ) -> TokenStats:
-        targets = targets_of(frames, columns.weight.device)
+        targets = Targets.of(frames, self._head.sampling, columns.weight.device)
         hidden = self._training_pass.hidden(frames, checkpointing).at_targets(frames)
         columns = self._loss.with_sequence_terms(
             columns,

@@ -1,12 +1,12 @@
 """Walks the head over a micro-batch's tokens in tiles of bounded size."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from qgre.adapters.engines.learner.head import Head, TokenStats
+from qgre.adapters.engines.learner.targets import Targets
 from qgre.adapters.engines.ops import reference
 from qgre.adapters.engines.ops.interface import Ops
 from qgre.domain.records import Sampling
@@ -14,14 +14,8 @@ from qgre.domain.records import Sampling
 TILE_BYTES = 400 * 2**20
 _PLAIN_BYTES_A_LOGIT = 24
 """PyTorch holds several fp32 copies of a tile; the kernels work in place."""
-
-
-class Targets(NamedTuple):
-    ids: Tensor
-    kept: Tensor | None = None
-
-    def part(self, span: slice) -> "Targets":
-        return Targets(self.ids[span], None if self.kept is None else self.kept[span])
+_PENALTY_COPIES = 6
+"""Of the logits, counting the masks, while a repetition penalty is applied and differentiated."""
 
 
 class TiledHead:
@@ -29,7 +23,7 @@ class TiledHead:
 
     def __init__(self, head: Head, ops: Ops, sampling: Sampling, tile_bytes: int | None = TILE_BYTES) -> None:
         self.head, self.tile_bytes = head, tile_bytes
-        self._ops, self._sampling = ops, sampling
+        self._ops, self.sampling = ops, sampling
 
     @torch.no_grad()
     def read(self, hidden: Tensor, targets: Targets, entropy: bool) -> TokenStats:
@@ -53,13 +47,15 @@ class TiledHead:
         return grad, joined(parts)
 
     def _stats(self, hidden: Tensor, targets: Targets, entropy: bool) -> TokenStats:
-        return self.head.stats(hidden, targets.ids, targets.kept, self._sampling, self._ops, entropy)
+        return self.head.stats(hidden, targets, self.sampling, self._ops, entropy)
 
     def _tiles(self, targets: Targets, entropy: bool) -> list[slice]:
         count, head = len(targets.ids), self.head
         token_bytes = 0 if targets.kept is None else 8 * targets.kept.shape[1] * head.width
         if targets.kept is None or entropy:
             token_bytes += head.vocabulary * (_PLAIN_BYTES_A_LOGIT if self._ops is reference else head.dtype.itemsize)
+        if targets.pasts is not None:
+            token_bytes += head.vocabulary * _PENALTY_COPIES * head.dtype.itemsize
         size = count if self.tile_bytes is None else max(1, self.tile_bytes // token_bytes)
         if size < count:
             size = 1 << (size.bit_length() - 1)  # matrix products run best at round sizes
