@@ -1,5 +1,5 @@
 #!/bin/sh
-# Every GPU figure of docs/performance.md and docs/engines.md, one JSON line each. Nothing else may use the card.
+# The GPU figures of docs/performance.md and docs/engines.md, one JSON line each. Nothing else may use the card.
 # It needs the `unsloth` extra, which brings vLLM and TRL, and TRL 1.20 in the folder that TRL_1_20 names:
 #     pip install --no-deps --target /tmp/trl trl==1.20.0 && TRL_1_20=/tmp/trl benchmarks/gpu.sh
 set -eu
@@ -10,6 +10,7 @@ model=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench/qwen3-28x2048-endless
 bench() { python -m qgre bench --json --workload "$@"; }
 
 for workload in short short-nf4; do bench $workload --steps 10; done
+bench short-nf4 --set model.weight_sync_strategy=direct_copy
 for workload in short-10gib 8b-nf4; do bench $workload; done
 for workload in long-nf4 long-nf4-lean; do bench $workload --steps 1; done
 bench head

@@ -43,6 +43,20 @@ def rates(results: list[Result]) -> str:
     return table(("Model", "Completions", "Untrained", "Rate", "Trained, by seed"), rows)
 
 
+def factors(results: list[Result]) -> str:
+    def gain(runs: list[Result]) -> float:
+        return fmean(run["heldout"][-1] - run["heldout"][0] for run in runs)
+
+    rows = []
+    for (model, data), runs in grouped(results, lambda run: (run["model"], run["data"])).items():
+        arms = grouped(runs, lambda run: run["factor"])
+        share = f"{gain(arms[1]) / max(map(gain, arms.values())):.0%}"
+        rows.append((model.removesuffix("-Instruct"), f"`{data}`", untrained(runs), *map(scores, arms.values()), share))
+    return table(
+        ("Model", "Data", "Untrained", "Half the rate", "The default", "Twice", "Share of the best gain"), rows
+    )
+
+
 def gaps(results: list[Result]) -> str:
     def setting(run: Result, key: str) -> str:
         return next(each.partition("=")[2] for each in run["overrides"] if each.startswith(key))
@@ -60,7 +74,7 @@ def gaps(results: list[Result]) -> str:
 
 
 def tables(folder: Path) -> list[str]:
-    makers = {"command": by_command, "tuning": rates, "gap": gaps}
+    makers = {"command": by_command, "fresh": factors, "tuning": rates, "gap": gaps}
     return [make(read_results(folder / f"{name}.jsonl")) for name, make in makers.items()]
 
 

@@ -1,4 +1,4 @@
-"""How a product of few rows is divided among programs. The sizes come from sweeps on an H100 and an H200."""
+"""How a product of few rows is divided among programs. The sizes come from sweeps on an H100."""
 
 from typing import NamedTuple
 
