@@ -94,8 +94,9 @@ def launch_all(dtype, every_size):
     for weight in sizes(matrix, empty(96, 6144), empty(2048, 6144)):
         kernels.matmul(empty(2, 6144), weight, empty(2, weight.shape[0]))
     stream = Stream(empty(16, 6144), empty(16, 6144))
-    for weight in sizes(empty(2048, 6144), matrix):
-        kernels.fused.read(stream, Linear(weight, None, empty(768, 6144), empty(2048, 768)), 1e-6, gated="silu")
+    for processors in sizes(132, 84):
+        overlap.processors = lambda device, count=processors: count
+        kernels.fused.read(stream, Linear(matrix, None, empty(768, 6144), empty(2048, 768)), 1e-6, gated="silu")
     merged = torch.float16 if dtype == torch.bfloat16 else dtype
     kernels.merge(empty(64, 2048), empty(96, 2048), empty(64, 96), empty(64, 2048, dtype=torch.float16).detach())
     for rows in sizes(128, 64, 16):  # 16 rows take the most shared memory
@@ -103,6 +104,8 @@ def launch_all(dtype, every_size):
         stream = kernels.fused.write(stream, empty(rows, 6144), Linear(empty(2048, 6144, dtype=merged)), empty(2048))
         kernels.fused.read(stream, Linear(empty(12288, 2048, dtype=merged)), 1e-6, gated="silu")
     kernels.matmul(empty(2, 2048), empty(2560, 2048))
+    if every_size:
+        kernels.matmul(empty(128, 2048), empty(4096, 2048, dtype=merged))
     progress = Progress(slots, index, index, angles, index, index, angles, empty(2, 9, 64, dtype=torch.int32))
     for filters in ({"top_p": 0.8}, {"top_k": 64}):
         picked = pick(empty(2, 151936, dtype=torch.float32), angles, Sampling(1, **filters), kernels)

@@ -235,6 +235,7 @@ def test_dense_products_alone_and_added_to_another(backend, rows, inputs, output
         (5, 128, 200, 0, "large"),
         (5, 72, 72, 6, "large"),
         (19, 64, 320, 136, "4-bit"),
+        (3, 64, 64, 6, "4-bit"),
     ],
 )
 def test_fused_products_are_a_residual_sum_a_norm_and_a_glu(backend, rows, width, inner, ranks, tiles, monkeypatch):
@@ -242,7 +243,7 @@ def test_fused_products_are_a_residual_sum_a_norm_and_a_glu(backend, rows, width
     if tiles != "small":
         monkeypatch.setattr("qgre.adapters.engines.ops.triton.tiles._SMALL_BYTES", 0)
         monkeypatch.setattr(
-            "qgre.adapters.engines.ops.triton.overlap.processors", lambda device: 132 if rows > 16 else 4
+            "qgre.adapters.engines.ops.triton.overlap.processors", lambda device: 4 if rows == 5 else 132
         )
 
     def layer(x, outputs):

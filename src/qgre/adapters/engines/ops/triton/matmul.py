@@ -12,8 +12,8 @@ from qgre.adapters.engines.ops.interface import Activation, FourBit, Linear
 from qgre.adapters.engines.ops.reference.layers import code_table
 from qgre.adapters.engines.ops.triton import overlap, tiles
 from qgre.adapters.engines.ops.triton.four_bit import dequantize, lookup_in_registers
+from qgre.adapters.engines.ops.triton.four_bit_product import partial_sums, whole_sums
 from qgre.adapters.engines.ops.triton.product import product
-from qgre.adapters.engines.ops.triton.unmerged_product import partial_sums, whole_sums
 
 
 class Extras(NamedTuple):
@@ -30,6 +30,8 @@ class Extras(NamedTuple):
 
 
 _SMALLEST_GROUP = 64
+_SMALLEST_BLOCK = 16
+"""Tensor cores take no less."""
 
 
 def takes(rows: int, dtype: torch.dtype, weight: Tensor | FourBit) -> bool:
@@ -58,45 +60,41 @@ def _arrivals(device: torch.device) -> Tensor:
 def launch(x: Tensor, linear: Linear, extras: Extras) -> tuple[Tensor, Tensor]:
     """The output, and the parts of the new residual's squared length if there is one."""
     x, weight = x.contiguous(), linear.weight
-    (rows, inputs), outputs = x.shape, weight.shape[0]
-    if isinstance(weight, Tensor) and linear.a is None:
-        tile = tiles.for_product(x, weight)
-        grid, ending = tile.grid(rows, outputs, inputs), _ending(x, linear, extras, tile)
-        product[grid](
-            x, weight, x.new_empty(grid[2], rows, outputs, dtype=torch.float32), _arrivals(x.device),
-            tile.ahead // (outputs * grid[2]), HALF=_is_half(weight, extras.dtype or x.dtype),
-            SPAN=tile.span(inputs), SPLITS=grid[2], DEPTH=tile.depth, LATE=tile.late, **ending,
-        )  # fmt: skip
-    else:
-        parts, tile = _partial_sums(x, linear), tiles.for_whole_sums(x, weight)
-        ranks, ending = parts.shape[2] - outputs, _ending(x, linear, extras, tile)
-        whole_sums[tile.grid(rows, outputs, 1)](
-            parts, linear.b, RANKS=ranks, SPLITS=len(parts), RANK_BLOCK=min(tile.depth, _block(ranks)), **ending
-        )
+    ending = _four_bit(x, weight, linear, extras) if isinstance(weight, FourBit) else _dense(x, weight, linear, extras)
     return ending["out"], ending["new_squares"]
 
 
-def _partial_sums(x: Tensor, linear: Linear) -> Tensor:
-    (rows, inputs), weight, tile = x.shape, linear.weight, tiles.for_partial_sums(x, linear.weight)
-    outputs, ranks = weight.shape[0], 0 if linear.a is None else len(linear.a)
-    matrix, group, lookup = (weight, None, None), 0, None
-    if isinstance(weight, FourBit):
-        matrix = weight.packed, weight.scales, code_table(weight.code, x.device)
-        group, lookup = weight.group, lookup_in_registers(weight.code, x.dtype)
-    grid, rank_block = tile.grid(rows, outputs, inputs), _block(0)
-    parts = x.new_empty(grid[2], rows, outputs + ranks, dtype=torch.float32)
-    partial_sums[grid[0], grid[1] + -(-ranks // rank_block), grid[2]](
-        x, *matrix, linear.a, parts, rows, tile.ahead // (outputs * grid[2]), LOOKUP=lookup,
-        INPUTS=inputs, OUTPUTS=outputs, RANKS=ranks, GROUP=group, SPAN=tile.span(inputs), RANK_BLOCK=rank_block,
-        CHUNKS=tile.warps, CHUNK=tile.depth // tile.warps, STAGES=tile.stages, LATE=tile.late,
-        **_tiling(tile, x.device),
+def _dense(x: Tensor, weight: Tensor, linear: Linear, extras: Extras) -> dict[str, Any]:
+    (rows, inputs), outputs, tile = x.shape, len(weight), tiles.for_product(x, weight)
+    grid, ending = tile.grid(rows, outputs, inputs), _ending(x, linear, extras, tile)
+    if linear.a is not None and linear.b is not None:
+        ending["onto"] = matmul(matmul(x, linear.a), linear.b, extras.onto)
+    product[grid](
+        x, weight, x.new_empty(grid[2], rows, outputs, dtype=torch.float32), _arrivals(x.device),
+        tile.ahead // (outputs * grid[2]), HALF=_is_half(weight, extras.dtype or x.dtype),
+        SPAN=tile.span(inputs), SPLITS=grid[2], DEPTH=tile.depth, LATE=tile.late, **ending,
     )  # fmt: skip
-    return parts
+    return ending
 
 
-def _block(size: int) -> int:
-    """Tensor cores take no less than 16."""
-    return max(16, triton.next_power_of_2(size))
+def _four_bit(x: Tensor, weight: FourBit, linear: Linear, extras: Extras) -> dict[str, Any]:
+    (rows, inputs), outputs, ranks = x.shape, weight.shape[0], 0 if linear.a is None else len(linear.a)
+    tile = tiles.for_partial_sums(x, weight)
+    row_tiles, output_tiles, splits = tile.grid(rows, outputs, inputs)
+    parts = x.new_empty(splits, rows, outputs + ranks, dtype=torch.float32)
+    partial_sums[row_tiles, output_tiles + -(-ranks // _SMALLEST_BLOCK), splits](
+        x, weight.packed, weight.scales, code_table(weight.code, x.device), linear.a, parts, rows,
+        tile.ahead // (outputs * splits), LOOKUP=lookup_in_registers(weight.code, x.dtype),
+        INPUTS=inputs, OUTPUTS=outputs, RANKS=ranks, GROUP=weight.group, SPAN=tile.span(inputs),
+        RANK_BLOCK=_SMALLEST_BLOCK, CHUNKS=tile.warps, CHUNK=tile.depth // tile.warps, STAGES=tile.stages,
+        LATE=tile.late, **_tiling(tile, x.device),
+    )  # fmt: skip
+    tile = tiles.for_whole_sums(x)
+    ending, rank_block = _ending(x, linear, extras, tile), max(_SMALLEST_BLOCK, triton.next_power_of_2(ranks))
+    whole_sums[tile.grid(rows, outputs, 1)](
+        parts, linear.b, RANKS=ranks, SPLITS=splits, RANK_BLOCK=min(tile.depth, rank_block), **ending
+    )
+    return ending
 
 
 def _tiling(tile: tiles.Tile, device: torch.device) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from qgre.adapters.engines.ops.triton import overlap
 
 MOST_ROWS = 64
 _MOST_SPLITS = 16
+_LARGE_CARD = 100
+"""In processors."""
 _SMALL_BYTES = 4 * 2**20
 """A smaller matrix is read in less time than a launch takes."""
 
@@ -50,12 +52,15 @@ def for_product(x: Tensor, weight: Tensor) -> Tile:
     return Tile(16, 64, line, stages=5, splits=processors // tiles, late=True)
 
 
-def for_partial_sums(x: Tensor, weight: Tensor | FourBit) -> Tile:
-    """Unpacking four bits takes longer than reading them, so every processor gets several programs."""
-    tiles = -(-weight.shape[0] // 16) * -(-len(x) // 16)
-    splits = min(x.shape[1] // 1024, 4 * overlap.processors(x.device) // tiles)
-    return Tile(16, 16, 512 // x.element_size(), stages=4 if splits else 3, splits=splits, late=True, ahead=2**20)
+def for_partial_sums(x: Tensor, weight: FourBit) -> Tile:
+    """Narrow tiles spread the unpacking best, but each reads x again: they are for few rows on a large card."""
+    (rows, inputs), processors, depth = x.shape, overlap.processors(x.device), 512 // x.element_size()
+    if rows > 16 or processors < _LARGE_CARD:
+        splits = 2 * processors // (-(-weight.shape[0] // 64) * -(-rows // 16))
+        return Tile(16, 64, depth, stages=3, splits=splits, late=True, ahead=2**20)
+    splits = min(inputs // 1024, 4 * processors // -(-weight.shape[0] // 16))
+    return Tile(16, 16, depth, stages=4 if splits else 3, splits=splits, late=True, ahead=2**20)
 
 
-def for_whole_sums(x: Tensor, weight: Tensor | FourBit) -> Tile:
+def for_whole_sums(x: Tensor) -> Tile:
     return Tile(16, 64, 256 // x.element_size(), stages=1, splits=1, warps=8)

@@ -1,4 +1,4 @@
-"""The two kernels of x @ weight.T + x @ a.T @ b.T for few rows, with 16-bit or 4-bit weights.
+"""The two kernels of x @ weight.T + x @ a.T @ b.T for few rows, with 4-bit weights that are never written out.
 
 `b` needs all of x @ a.T, which no one program has. So the first kernel treats `a` as further rows of the weights, and
 the second adds up its splits, which need no lock, and applies `b`.
