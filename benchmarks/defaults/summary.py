@@ -1,4 +1,4 @@
-"""The tables of docs/learning.md and docs/engines.md that come from this study.
+"""The tables of docs/learning.md and docs/engines.md that come from this study, and then the runs that chose the rate.
 
 python -m benchmarks.defaults.summary FOLDER
 """
@@ -74,9 +74,9 @@ def gaps(results: list[Result]) -> str:
 
 
 def tables(folder: Path) -> list[str]:
-    makers = {"command": by_command, "fresh": factors, "tuning": rates, "gap": gaps}
+    makers = {"command": by_command, "fresh": factors, "gap": gaps}
     return [make(read_results(folder / f"{name}.jsonl")) for name, make in makers.items()]
 
 
 if __name__ == "__main__":
-    print(*tables(Path(sys.argv[1])), sep="\n\n")
+    print(*tables(Path(sys.argv[1])), rates(read_results(Path(sys.argv[1], "tuning.jsonl"))), sep="\n\n")

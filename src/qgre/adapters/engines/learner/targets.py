@@ -21,13 +21,13 @@ class Pasts(NamedTuple):
     distinct: Tensor
     """[frames, ids]: each frame's ids in the order of their first use, padded."""
     frame: Tensor
-    count: Tensor
+    known: Tensor
     """For each target, how many of its frame's `distinct` ids had been used."""
 
     def seen(self, vocabulary: int) -> Tensor:
         """[targets, vocabulary]"""
         ids = self.distinct[self.frame]
-        used = torch.arange(ids.shape[1], device=ids.device) < self.count[:, None]
+        used = torch.arange(ids.shape[1], device=ids.device) < self.known[:, None]
         return ids.new_zeros(len(ids), vocabulary, dtype=torch.bool).scatter_(1, ids.where(used, ids[:, :1]), True)
 
 
@@ -45,7 +45,7 @@ class Targets(NamedTuple):
         return cls(upload(ids, device), None if kept is None else kept.to(device).long(), pasts)
 
     def part(self, span: slice) -> "Targets":
-        pasts = self.pasts and self.pasts._replace(frame=self.pasts.frame[span], count=self.pasts.count[span])
+        pasts = self.pasts and self.pasts._replace(frame=self.pasts.frame[span], known=self.pasts.known[span])
         return Targets(self.ids[span], None if self.kept is None else self.kept[span], pasts)
 
 
