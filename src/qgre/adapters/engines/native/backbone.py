@@ -1,5 +1,6 @@
 """The decoder layers of any ModelSpec, for training, prefill and decoding."""
 
+import math
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Backbone:
         self.spec = spec = read_spec(model)
         self.flash = all(has_flash(self.device, self.dtype, heads.width, spec.widest_head) for heads in spec.rotaries)
         self.base = fuse_base(model, spec.projections, rounds_twice)
+        self.weight_count = sum(math.prod(frozen.weight.shape) for frozen in chain(*self.base))
         self.lora = FusedLora(model, spec.projections)
 
     def packed(

@@ -1,8 +1,6 @@
 """Hidden states for training, from packed rows."""
 
-import math
 from collections.abc import Sequence
-from itertools import chain
 
 from qgre.adapters.engines.device.support import training_flops
 from qgre.adapters.engines.learner.training_pass import HiddenStates
@@ -18,7 +16,7 @@ _LAUNCH_SECONDS = 2e-3
 class PackedPass:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
-        weights = sum(math.prod(each.weight.shape) for each in chain(*backbone.base)) / len(backbone.spec.layers)
+        weights = backbone.weight_count / len(backbone.spec.layers)
         self.launch_bound_tokens = int(_LAUNCH_SECONDS * training_flops(backbone.device) / (4 * weights))
 
     def hidden(self, frames: Sequence[AlignedLossFrame], checkpointing: bool = False) -> HiddenStates:

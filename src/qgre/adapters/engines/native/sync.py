@@ -1,6 +1,5 @@
 """The sampler's own weights. They keep their addresses, because CUDA graphs hold them."""
 
-import math
 from itertools import chain
 
 import torch
@@ -50,7 +49,7 @@ class MergedLora:
 
     @staticmethod
     def size(backbone: Backbone) -> int:
-        return sum(math.prod(frozen.weight.shape) for frozen in chain(*backbone.base)) * backbone.dtype.itemsize
+        return backbone.weight_count * backbone.dtype.itemsize
 
     @torch.no_grad()
     def sync(self, dropout: float = 0.0, seed: int = 0) -> None:
