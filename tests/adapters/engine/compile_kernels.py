@@ -79,6 +79,7 @@ def launch_all(dtype, every_size):
     index, cache, angles = empty(2, dtype=torch.int64), empty(16, 64, 128), empty(2, 64, dtype=torch.float32)
     through(*kernels.add_norm(empty(2, 2048), empty(2, 2048), empty(2048), 1e-6))
     through(kernels.glu(empty(2, 12288), "silu"))
+    kernels.sum_rows(empty(2, 2048), index, index)
     through(
         kernels.rotate(empty(2, 32, 128), Rotation(angles, angles, 16, 1e-6), empty(24, 128), CacheWrite(cache, index))
     )

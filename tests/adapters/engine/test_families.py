@@ -16,6 +16,7 @@ from qgre.adapters.engines.native.backbone import Backbone
 from qgre.adapters.engines.native.fit import native_obstacle
 from qgre.adapters.engines.native.packing import pack
 from qgre.adapters.engines.native.spec import Heads
+from qgre.adapters.engines.ops import reference as plain
 from qgre.domain.records import Sampling
 from tests.adapters.engine.test_scheduler import STOP_STRINGS, TURNS, first_turns, play
 from tests.support import reference
@@ -161,7 +162,7 @@ class Calls(TorchDispatchMode):
 def test_pytorchs_fused_attention_takes_the_arguments_that_a_gpu_would_give_it(width, window, expected):
     packing, heads = pack(contexts(), [(5, 6)] * 6), Heads(4, 1, width, 0.3, window, "any")
     qkv = torch.empty(len(packing.tokens), 6, width, dtype=torch.bfloat16, device="meta", requires_grad=True)
-    fused = packed.PackedAttention(packing, qkv.device, flash=True)
+    fused = packed.PackedAttention(packing, plain, qkv.device, flash=True)
     with Calls() as calls:
         out = fused.attend(*fused.split(qkv, heads, None), heads)
         out.sum().backward()
@@ -179,7 +180,7 @@ def test_pytorchs_fused_attention_gives_the_plain_outputs_and_gradients(width, w
     inputs, found = torch.randn(len(packing.tokens), 10, width, device="cuda").bfloat16(), []
     for dtype in (torch.bfloat16, torch.float32):
         qkv = inputs[:, :6].to(dtype).requires_grad_()
-        attention = packed.PackedAttention(packing, qkv.device, flash=dtype == torch.bfloat16)
+        attention = packed.PackedAttention(packing, plain, qkv.device, flash=dtype == torch.bfloat16)
         out = attention.attend(*attention.split(qkv, heads, None), heads)
         out.backward(inputs[:, 6:].to(dtype))
         found.append([out, *qkv.grad.split([4, 1, 1], dim=1)])

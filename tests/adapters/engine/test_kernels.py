@@ -62,6 +62,14 @@ def test_glu(backend, activation):
     check(backend, lambda ops, gate_up: (ops.glu(gate_up, activation),), random(backend, 3, 2 * 1100))
 
 
+def test_sum_rows(backend):
+    x, listed = random(backend, 70, 1100), torch.randperm(70, device=backend.device)
+    expected = torch.stack([x[rows].float().sum(0) for rows in listed.split([1, 0, 66, 3])])
+    for ops in (backend.ops, plain):
+        actual = ops.sum_rows(x, listed, torch.tensor([0, 1, 1, 67, 70], device=backend.device))
+        assert relative_error(actual, expected) < bound(backend)
+
+
 @pytest.mark.parametrize("normed", [False, True])
 def test_rotate_and_its_cache_write(backend, normed):
     angles = torch.randn(4, 24, device=backend.device)

@@ -12,6 +12,7 @@ from qgre.adapters.engines.device.transfers import upload
 from qgre.adapters.engines.native.copies import Copies
 from qgre.adapters.engines.native.packing import Packing
 from qgre.adapters.engines.native.spec import Heads
+from qgre.adapters.engines.ops.interface import Ops
 
 _WIDEST_FLASH = 256
 _CAUSAL_FROM_THE_END = 2
@@ -24,12 +25,13 @@ _Layout = tuple[Tensor, Tensor, int, int]
 class PackedAttention:
     """Each segment gets its own copy of the keys and values that it sees, and its queries align with their end."""
 
-    def __init__(self, packing: Packing, device: torch.device, flash: bool) -> None:
+    def __init__(self, packing: Packing, ops: Ops, device: torch.device, flash: bool) -> None:
         self._query_lengths = packing.segment_lengths
         self._key_lengths = [len(path) for path in packing.visible]
         shares = self._key_lengths != self._query_lengths and not packing.in_cache
-        self._slots = upload(np.concatenate(packing.visible), device) if packing.in_cache else None
-        self._visible = Copies.of(np.concatenate(packing.visible), len(packing.tokens), device) if shares else None
+        visible = np.concatenate([np.arange(0), *packing.visible])
+        self._slots = upload(visible, device) if packing.in_cache else None
+        self._visible = Copies.of(visible, len(packing.tokens), ops, device) if shares else None
         self._bounds = [
             upload(np.cumsum([0, *lengths], dtype=np.int32), device)
             for lengths in (self._query_lengths, self._key_lengths)

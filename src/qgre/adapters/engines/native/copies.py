@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from qgre.adapters.engines.device.transfers import upload
+from qgre.adapters.engines.ops.interface import Ops
 
 
 class Copies(NamedTuple):
@@ -15,13 +15,14 @@ class Copies(NamedTuple):
     """Each copy's row."""
     by_row: Tensor
     """The copies, sorted by row."""
-    starts: Tensor
+    bounds: Tensor
+    ops: Ops
 
     @classmethod
-    def of(cls, source: np.ndarray, rows: int, device: torch.device) -> "Copies":
+    def of(cls, source: np.ndarray, rows: int, ops: Ops, device: torch.device) -> "Copies":
         counts = np.bincount(source, minlength=rows)
-        arrays = source, source.argsort(kind="stable"), counts.cumsum() - counts
-        return cls(*(upload(array, device) for array in arrays))
+        by_row, bounds = source.argsort(kind="stable"), np.append(0, counts.cumsum())
+        return cls(upload(source, device), upload(by_row, device), upload(bounds, device), ops)
 
     def __call__(self, rows: Tensor) -> Tensor:
         return _Copy.apply(rows, self)
@@ -35,5 +36,6 @@ class _Copy(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        total = F.embedding_bag(ctx.copies.by_row, grads[0].flatten(1), ctx.copies.starts, mode="sum")
+        _, by_row, bounds, ops = ctx.copies
+        total = ops.sum_rows(grads[0].flatten(1), by_row, bounds)
         return total.unflatten(1, grads[0].shape[1:]), None

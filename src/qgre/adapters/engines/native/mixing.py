@@ -50,7 +50,7 @@ class PackedMixing:
         self, spec: ModelSpec, packing: Packing, prefill: Prefill | None, ops: Ops, device: torch.device, flash: bool
     ) -> None:
         self._ops, self._prefill = ops, prefill
-        self._attention = PackedAttention(packing, device, flash)
+        self._attention = PackedAttention(packing, ops, device, flash)
         self._rotations = rotations_at(spec, upload(packing.positions, device))
         if weights := next(iter(spec.recurrent.values()), None):
             rows = prefill.rows if prefill else ()

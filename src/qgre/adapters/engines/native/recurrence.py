@@ -57,7 +57,7 @@ class PackedRecurrence:
         levels = [list(level) for _, level in groupby(nodes, key=lambda node: node.depth)]
         self._levels = [self._level(level, above) for level, above in zip(levels, [[], *levels], strict=False)]
         convolved = np.concatenate([node.convolved for node in nodes])
-        self._convolved = Copies.of(convolved, len(packing.tokens) + self._ring, device)
+        self._convolved = Copies.of(convolved, len(packing.tokens) + self._ring, ops, device)
         order = np.concatenate([node.convolved[self._lead :] for node in nodes])
         self._order, self._back = upload(order, device), upload(order.argsort(), device)
         self._rows = self._rows_of(packing, nodes, np.array(rows)) if len(rows) else None
@@ -68,7 +68,8 @@ class PackedRecurrence:
         if not above:
             return _Level(segments, None)
         ranks: dict[int | None, int] = {node.segment: rank for rank, node in enumerate(above)}
-        return _Level(segments, Copies.of(np.array([ranks[node.parent] for node in nodes]), len(above), self._device))
+        parents = np.array([ranks[node.parent] for node in nodes])
+        return _Level(segments, Copies.of(parents, len(above), self._ops, self._device))
 
     def _rows_of(self, packing: Packing, nodes: list[_Node], rows: np.ndarray) -> _Rows:
         ranks = {node.segment: rank for rank, node in enumerate(nodes)}

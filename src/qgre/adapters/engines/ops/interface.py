@@ -182,6 +182,10 @@ class Ops(Protocol):
 
     def glu(self, gate_up: Tensor, activation: Activation) -> Tensor: ...
 
+    def sum_rows(self, x: Tensor, listed: Tensor, bounds: Tensor) -> Tensor:
+        """Row i is the sum of the rows `listed[bounds[i]:bounds[i + 1]]`, in fp32 and that order. No gradient."""
+        ...
+
     def cached_attention(
         self, table: Tensor, rows: Tensor, lengths: Tensor, rotations: Rotation, scale: float, window: int | None
     ) -> CachedAttention:

@@ -14,6 +14,10 @@ ACTIVATIONS = {"silu": F.silu, "gelu_pytorch_tanh": partial(F.gelu, approximate=
 _FEW_ROWS = 32
 
 
+def sum_rows(x: Tensor, listed: Tensor, bounds: Tensor) -> Tensor:
+    return F.embedding_bag(listed, x, bounds[:-1], mode="sum")
+
+
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     x = x.float()
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight

@@ -17,6 +17,7 @@ from qgre.adapters.engines.ops.triton.merging import merge
 from qgre.adapters.engines.ops.triton.norm import add_norm
 from qgre.adapters.engines.ops.triton.progress import close_step, open_step
 from qgre.adapters.engines.ops.triton.rotary import rotate
+from qgre.adapters.engines.ops.triton.sum_rows import sum_rows
 from qgre.adapters.engines.ops.triton.token_stats import token_stats
 from qgre.adapters.engines.ops.triton.top_k import top_k
 
@@ -37,6 +38,7 @@ __all__ = [
     "merge",
     "open_step",
     "rotate",
+    "sum_rows",
     "token_stats",
     "top_k",
 ]

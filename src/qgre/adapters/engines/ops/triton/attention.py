@@ -6,12 +6,10 @@ import triton.language as tl
 from torch import Tensor
 
 from qgre.adapters.engines.ops.interface import CachedAttention, Rotation
-from qgre.adapters.engines.ops.triton import overlap
+from qgre.adapters.engines.ops.triton import overlap, tiles
 from qgre.adapters.engines.ops.triton.overlap import LINE
 
 _MOST_SPLITS = 32
-_TILE_BYTES = 16384
-_PREFETCH_BYTES = 4 * 2**20
 
 
 @triton.jit
@@ -160,9 +158,8 @@ def cached_attention(
         width_block = max(16, 1 << (width - 1).bit_length())
         # Few rows cannot fill the card, so each row's past is split among several programs.
         splits = max(1, min(_MOST_SPLITS, processors // (lanes * keys)))
-        crowded = lanes * keys > 2 * processors  # shallow pipelines then let more programs share a processor
-        stages = 1 if 16 * width_block * qkv.element_size() > _TILE_BYTES else 3 if crowded else 5
-        ahead = _PREFETCH_BYTES // (lanes * splits * 2 * keys * width * qkv.element_size())
+        tile = tiles.for_attention(lanes * keys / processors, width_block * qkv.element_size())
+        ahead = tile.ahead // (lanes * splits * 2 * keys * width * qkv.element_size())
         out, options = qkv.new_empty(lanes, queries * width), overlap.overlapping(qkv.device)
         partial, log_mass = out, None
         if splits > 1:
@@ -174,8 +171,7 @@ def cached_attention(
             QUERIES=queries, KEYS=keys, WIDTH=width, PAIRS=rotations.cos.shape[1],
             WINDOW=window, WRITES=heads > queries, NORMS_VALUES=gains is not None and len(gains) > queries + keys,
             GROUP_BLOCK=max(16, 1 << (queries // keys - 1).bit_length()), WIDTH_BLOCK=width_block,
-            BLOCK=max(16, min(128, _TILE_BYTES // (width_block * qkv.element_size()))),
-            LATE=crowded, num_stages=stages, **options,
+            BLOCK=tile.tokens, LATE=tile.late, num_stages=tile.stages, num_warps=tile.warps, **options,
         )  # fmt: skip
         if splits > 1:
             _combine[(lanes * queries,)](

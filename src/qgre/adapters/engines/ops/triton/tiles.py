@@ -1,4 +1,4 @@
-"""How a product of few rows is divided among programs. The sizes come from sweeps on an H100."""
+"""How a decoding step's products and attention are divided among programs. The sizes come from sweeps on an H100."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ _LARGE_CARD = 100
 """In processors."""
 _SMALL_BYTES = 4 * 2**20
 """A smaller matrix is read in less time than a launch takes."""
+_KEY_BYTES = 16384
 
 
 class Tile(NamedTuple):
@@ -64,3 +65,17 @@ def for_partial_sums(x: Tensor, weight: FourBit) -> Tile:
 
 def for_whole_sums(x: Tensor) -> Tile:
     return Tile(16, 64, 256 // x.element_size(), stages=1, splits=1, warps=8)
+
+
+class AttentionTile(NamedTuple):
+    tokens: int
+    stages: int
+    late: bool = False
+    ahead: int = 4 * 2**20
+    warps: int = 4
+
+
+def for_attention(crowding: float, head_bytes: int) -> AttentionTile:
+    """`crowding` is the key heads of all rows for each processor. Shallow pipelines let more share one."""
+    tokens, crowded = max(16, min(128, _KEY_BYTES // head_bytes)), crowding > 2
+    return AttentionTile(tokens, stages=1 if tokens * head_bytes > _KEY_BYTES else 3 if crowded else 5, late=crowded)
