@@ -88,7 +88,8 @@ def launch_all(dtype, every_size):
     for lanes in (1, 64):
         attend(empty(lanes, 32, 128), empty(24, 128), cache)
     narrow = Rotation(angles[:, :32], angles[:, :32], 9, 1e-6)
-    kernels.cached_attention(slots, index, index, narrow, 0.1, None)(empty(1, 15, 64), None, empty(6, 64, 64))
+    for lanes in sizes(256, 1):
+        kernels.cached_attention(slots, index, index, narrow, 0.1, None)(empty(lanes, 15, 64), None, empty(6, 64, 64))
     table = empty(16, dtype=torch.float32).detach()
     matrix = FourBit(empty(16, dtype=torch.uint8), table, tuple(range(16)), 64, (2048, 6144))
     kernels.dequantize(matrix, dtype)

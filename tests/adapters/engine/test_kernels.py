@@ -116,6 +116,22 @@ def test_cached_attention_stores_the_new_token_and_reads_only_each_rows_slots(
         torch.testing.assert_close(cache, after, equal_nan=True)
 
 
+@pytest.mark.parametrize("width", [64, 128])
+def test_cached_attention_on_a_crowded_card(backend, width):
+    device = backend.device
+    lanes, keys = (2, 13) if device == "cpu" else (64, 32)
+    table = 1 + torch.randperm(lanes * 140, device=device).view(lanes, 140).int()
+    angles = torch.randn(140, width // 2, device=device)
+    rows, lengths = torch.arange(lanes, device=device), torch.linspace(140, 1, lanes, device=device).long()
+    qkv, before = random(backend, lanes, 3 * keys, width), random(backend, 2 * keys, lanes * 140 + 1, width)
+    rotations = Rotation(angles.cos(), angles.sin(), keys, 1e-6)
+    ours, theirs = (
+        ops.cached_attention(table, rows, lengths, rotations, 0.1, None)(qkv, None, before.clone())
+        for ops in (backend.ops, plain)
+    )
+    assert relative_error(ours, theirs) < 2 * bound(backend)
+
+
 OTHER_HEADS = pytest.mark.parametrize(
     ("heads", "normed", "pairs", "window"),
     [(5, 5, 24, 20), (3, 3, 24, 20), (3, 3, 24, None), (5, 4, 6, None)],

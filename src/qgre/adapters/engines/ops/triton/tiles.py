@@ -77,5 +77,7 @@ class AttentionTile(NamedTuple):
 
 def for_attention(crowding: float, head_bytes: int) -> AttentionTile:
     """`crowding` is the key heads of all rows for each processor. Shallow pipelines let more share one."""
+    if crowding > 6 and head_bytes <= 256:  # each program is short, and mostly waits for memory
+        return AttentionTile(64, stages=5, late=True, ahead=0, warps=max(1, head_bytes // 128))
     tokens, crowded = max(16, min(128, _KEY_BYTES // head_bytes)), crowding > 2
     return AttentionTile(tokens, stages=1 if tokens * head_bytes > _KEY_BYTES else 3 if crowded else 5, late=crowded)
