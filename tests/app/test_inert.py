@@ -153,3 +153,8 @@ def test_beside_prompt_baselines_only_hints_read_the_family_column():
     gating = {"algorithm.spo.baseline": "prompt", key: "kind", "egrs.enabled": True}
     assert key in inert(gating)
     assert key not in inert(gating | {"egrs.hint_extractor": "hamiltonian"})
+
+
+def test_cispo_differs_from_the_default_loss_only_once_the_policy_has_moved():
+    cispo = {"algorithm.loss_type": "cispo"}
+    assert "algorithm.loss_type" in inert(cispo) - inert(cispo | {"training.updates_per_batch": 2})

@@ -49,11 +49,12 @@ def send(number):
 
 
 def without_warnings(log):
-    """A warning that is given once is given once in each process."""
-    return log.evaluations, [
-        replace(report, notices=[notice for notice in report.notices if notice.level != "warning"])
-        for report in log.steps
-    ]
+    """What a watchdog says once, it says once in each process."""
+
+    def lasting(notices):
+        return [notice for notice in notices if notice.level != "warning" and "all got full marks" not in notice.text]
+
+    return log.evaluations, [replace(report, notices=lasting(report.notices)) for report in log.steps]
 
 
 def full_run(folder):

@@ -98,7 +98,7 @@ def test_the_same_options_give_the_same_weights(train, plain):
         {"length_penalty_coef": 0.3},
         {"attention_constrained_advantage": True, "eric_mode": "position"},
         {"attention_constrained_advantage": True, "eric_mode": "entropy", "attention_constraint_strength": 50},
-        {"loss_type": "cispo"},
+        {"loss_type": "grpo"},
         {"mask_truncated": True},
         {"reward_aggregation": "sum_then_normalize"},
         {"llds_lag": 1, "llds_coef": 1},

@@ -12,7 +12,7 @@ from benchmarks.defaults import summary as defaults_summary
 from benchmarks.learning import arms, carried, recorded, study, trial, verdicts
 from benchmarks.learning.arm import Arm, Trial
 from benchmarks.learning.curves import Curve
-from benchmarks.learning.plan import Study
+from benchmarks.learning.plan import TIMING_SEED, Study
 from benchmarks.learning.recorder import Recorder
 from benchmarks.learning.rewards import GRADERS, hamiltonian_perfect
 from benchmarks.learning.studies import STUDIES
@@ -125,7 +125,7 @@ def test_the_rate_and_then_the_group_are_chosen_and_nothing_is_run_twice(tmp_pat
         with ThreadPoolExecutor(1) as pool:
             study.conduct(plan, ["grpo"], tmp_path, pool, 8)
     tuning = [(lr, 8, 0, 3) for lr in arms.GRPO.rates] + [(2.5e-4, 4, 0, 2), (2.5e-4, 16, 0, 2)]
-    assert ran == [*tuning, (2.5e-4, 16, 2, 2), (2.5e-4, 16, 3, 2), (2.5e-4, 16, 1, 1)]
+    assert ran == [*tuning, *((2.5e-4, 16, seed, 3) for seed in (1, 2, 3)), (2.5e-4, 16, TIMING_SEED, 1)]
     told = summarise("study", plan, tmp_path)
     assert "| gcd | grpo | 0.00025 | 16 | 0.16 | 0.66 | 0.66 | 3 | 3.0 |" in told and "defaults: no verdict" in told
 
@@ -182,8 +182,8 @@ def test_a_verdict_follows_its_target(verdict, task, others, ours, met):
     [(SLOW, QUICK, [True, True]), (QUICK, SLOW, [True, False]), (NOTHING, NOTHING, [False, True])],
 )
 def test_carrying_must_match_a_run_that_learnt(fresh, stale, met):
-    curves = {"gsm8k": {"grpo-staleness-0": fresh, "grpo-staleness-1": stale}}
-    assert [check.met for check in carried.no_worse(curves, "grpo-staleness-1")] == met
+    curves = {carried.TASK: {"on-policy": fresh, "carried": stale}}
+    assert [check.met for check in carried.no_worse(curves, "carried")] == met
 
 
 @pytest.mark.long

@@ -15,7 +15,7 @@ from qgre.domain.records import Completion, Decoded, Draw, Grade, Message, Place
 
 AS_GIVEN = {"reward_range": [0, 1], "reward_aggregation": "normalize_then_sum"}
 """Each quality is measured on its own, in the units that it comes in."""
-PLAIN_SPO = {"baseline": "prompt", "rarity_boost": 1, "rehearsal_steps": 0}
+PLAIN_SPO = {"baseline": "prompt", "rarity_boost": 1, "rehearsal_steps": 0, "confidence_penalty": 0}
 
 
 def rollout(tokens="abcd", *, stop=False, prompt="p", metadata=None, group=0, hints=None, **placement):

@@ -144,13 +144,14 @@ class GenerationConfig(Section, frozen=True, kw_only=True):
     ] = 60.0
     max_staleness: Annotated[
         Auto | Annotated[int, Meta(ge=0, le=16)],
-        about("How many steps old a [token](training.md#carried-rollouts) may be. `auto` is 1 with `servers`, else 0."),
+        about("How many steps old a token may be. `auto` [goes by the sampler](training.md#carried-rollouts)."),
     ] = "auto"
     lora_dropout_rate: Annotated[Decay, about("The share of each LoRA A matrix masked while sampling.")] = 0.0
     lora_dropout_anneal_steps: Annotated[Natural, about("The steps over which that share falls to 0.")] = 500
 
     @property
     def staleness(self) -> int:
+        """As far as the config says. Where `auto` gives 0, an engine may still suggest more."""
         return int(bool(self.servers)) if self.max_staleness == "auto" else self.max_staleness
 
 
@@ -164,7 +165,7 @@ class AlgorithmConfig(Section, frozen=True, kw_only=True):
     loss_type: Annotated[
         Literal["grpo", "dr_grpo", "dapo", "cispo"],
         about("Token losses are averaged by sequence (`grpo`), over `max_tokens` (`dr_grpo`) or else by batch."),
-    ] = "grpo"
+    ] = "dapo"
     reward_aggregation: Annotated[
         Literal["auto", "sum_then_normalize", "normalize_then_sum"],
         about(

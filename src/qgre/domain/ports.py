@@ -180,6 +180,8 @@ class Engine(Struct, frozen=True):
     """What `training.lr: auto` becomes for this model and adapter."""
     scheduler: Scheduler | None = None
     """Over the weights of `sampler`. Without one, turns are sampled in batches, and each reads its context anew."""
+    suggested_staleness: int = 0
+    """What `generation.max_staleness: auto` allows. Carrying pays only where more rows hardly slow a decoding pass."""
 
 
 class Answer(Struct, frozen=True):

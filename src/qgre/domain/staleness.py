@@ -1,7 +1,11 @@
 """Which groups a step trains on, when more are in flight than it needs."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
+
+_LEAST_WAIT = 96
+"""In tokens. A shorter wait takes less time than the rest of a step."""
 
 
 class Progress(NamedTuple):
@@ -24,6 +28,12 @@ def choose(groups: Sequence[Progress], count: int, max_staleness: int) -> list[i
     others = [group for index, group in enumerate(groups) if not group.ended or index > chosen[-1]]
     in_time = all(group.age + 1 + place // count <= max_staleness for place, group in enumerate(others))
     return chosen if in_time else None
+
+
+def has_long_tail(lengths: Sequence[int]) -> bool:
+    """Whether a batch's decoding would mostly wait for a few rows, so that carrying them saves time."""
+    mean = fmean(lengths)
+    return max(lengths) - mean >= max(_LEAST_WAIT, mean / 2)
 
 
 def extra_groups(count: int, max_staleness: int, overlaps: bool) -> int:

@@ -89,3 +89,26 @@ def test_an_auto_batch_is_about_64_completions_in_any_mode(source, algorithm, ba
 def test_the_critic_starts_from_the_prior_as_a_share_of_the_range(source, prior, declared, share):
     config, _ = load_config(source | {"algorithm": {"reward_range": declared, "spo": {"baseline_prior": prior}}})
     assert critic_prior(config) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"), [({}, ("dapo", 2, 24)), *(({"version": version}, ("grpo", 0, 0)) for version in (1, 2, 3))]
+)
+def test_the_loss_penalty_and_rehearsal_of_each_version(source, keys, expected):
+    algorithm = load_config(source | keys)[0].algorithm
+    assert (algorithm.loss_type, algorithm.spo.confidence_penalty, algorithm.spo.rehearsal_max_surprisal) == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "generation", "expected"),
+    [
+        (4, {}, "auto"),
+        (3, {}, 0),
+        (3, {"max_staleness": "auto"}, 0),
+        (3, {"max_staleness": 2}, 2),
+        (3, {"servers": ["http://localhost:8000"]}, "auto"),
+    ],
+)
+def test_an_older_config_carries_only_what_it_did(source, version, generation, expected):
+    config, _ = load_config(source | {"version": version, "generation": generation})
+    assert config.generation.max_staleness == expected

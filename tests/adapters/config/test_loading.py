@@ -188,7 +188,7 @@ def test_a_mapping_is_read_like_a_file_and_left_unchanged():
         ("data:\n  train_files: *.csv", "glob"),
         ("training: !!python/object:os.Thing {}", "is not supported"),
         ("---\ntraining: {}", "second YAML document"),
-        ("version: 4\nnew_section: {}", "format version 4, newer"),
+        ("version: 5\nnew_section: {}", "format version 5, newer"),
     ],
 )
 def test_a_mistake_is_refused_with_its_place_and_its_mend(text, expected):
@@ -269,7 +269,7 @@ def test_inputs_are_sought_in_the_working_directory_and_then_beside_the_config(t
 def test_a_dump_carries_its_version_and_loads_back_without_warnings():
     config, _ = load_config(ORIGINAL)
     text = dump_config(config)
-    assert text.startswith("version: 3\n")
+    assert text.startswith("version: 4\n")
     Path("dump.yaml").write_text(text)
     assert load_config("dump.yaml") == (config, [])
 

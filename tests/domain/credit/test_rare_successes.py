@@ -81,3 +81,14 @@ def test_a_replay_is_imitated_and_weighs_as_a_rollout_of_its_length_would(loss_t
     sampled, imitated = AlignedLossFrame.of(credits, Normaliser(loss_type, 100), [Replay((9,), (5, 6), (1.0, 0.0))])
     assert sampled.weight == own
     assert imitated == AlignedLossFrame((9, 5), 0, (5, 6), None, (1.0, 0.0), weight=replays)
+
+
+@pytest.mark.parametrize(("limit", "length", "rehearsed"), [(24, 23, 1), (24, 24, 0), (0, 200, 1)])
+def test_a_success_of_many_free_choices_is_not_rehearsed(limit, length, rehearsed):
+    credit = assigner(spo={"rehearsal_steps": 2, "baseline_prior": 0.1, "rehearsal_max_surprisal": limit})
+    assert len(replays_after(credit, [scored(1, "a" * length, stop=True)])[1]) == rehearsed
+
+
+def test_a_short_span_is_rehearsed_however_long_its_answer():
+    one = scored({"a": 1, "b": 0}, "a" * 200, spans=HALVES, stop=True)
+    assert len(replays_after(rehearsing(), [one])[1]) == 1

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 
 from qgre.adapters.config_file.coercion import coerce, is_null, untyped
-from qgre.adapters.config_file.defaults import EARLIER_DEFAULTS, earlier_defaults_in, fill
+from qgre.adapters.config_file.defaults import earlier_defaults_in, fill, fill_earlier
 from qgre.adapters.config_file.document import Bare, Mistake, from_file, from_python
 from qgre.adapters.config_file.implied import expand_data, expand_override, imply_from_gym
 from qgre.adapters.config_file.keys import drop_inactive_keys, rename_aliases
@@ -24,7 +24,7 @@ from qgre.domain.settings import Count
 
 __all__ = ["FORMAT_VERSION", "dump_config", "load_config"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def load_config(
@@ -54,7 +54,7 @@ def load_config(
     if config.training.warmup_ratio is not None:  # it stands in for the default number of steps
         fill(tree, {"training.warmup_steps": 0})
     imply_from_gym(tree, config)
-    fill(tree, EARLIER_DEFAULTS.get(version, {}))
+    fill_earlier(tree, version, config)
     if resuming and (kept := _keep_defaults(tree, RunFolder.of(config.logging).config_path)):
         notices.append(kept)
     return resolve_paths(coerce(tree, Config), folder), notices

@@ -5,7 +5,13 @@ from typing import Any
 from qgre.adapters.config_file.coercion import is_null
 from qgre.app.config import Config, value_of
 
-_VERSION_2: dict[str, Any] = {
+_VERSION_3: dict[str, Any] = {
+    "generation.max_staleness": 0,
+    "algorithm.loss_type": "grpo",
+    "algorithm.spo.confidence_penalty": 0.0,
+    "algorithm.spo.rehearsal_max_surprisal": 0.0,
+}
+_VERSION_2 = _VERSION_3 | {
     "model.lora_rank": 8,
     "model.lora_alpha": 16.0,
     "data.train_batch_size": 16,
@@ -31,8 +37,18 @@ _VERSION_1 = _VERSION_2 | {
     "egrs.exploration_weight": 0.1,
     "egrs.hint_transfer": 0.0,
 }
-EARLIER_DEFAULTS = {1: _VERSION_1, 2: _VERSION_2}
+EARLIER_DEFAULTS = {1: _VERSION_1, 2: _VERSION_2, 3: _VERSION_3}
 """For each older format, where its defaults differ from today's."""
+
+
+def fill_earlier(tree: dict[str, Any], version: int, config: Config) -> None:
+    """Gives a tree, which reads as `config` today, the defaults of its format."""
+    defaults = dict(EARLIER_DEFAULTS.get(version, {}))
+    if config.generation.servers:  # with them, `auto` means what it always has
+        defaults.pop("generation.max_staleness", None)
+    elif defaults and config.generation.max_staleness == "auto" and isinstance(tree.get("generation"), dict):
+        tree["generation"].pop("max_staleness", None)
+    fill(tree, defaults)
 
 
 def earlier_defaults_in(config: Config) -> dict[str, Any]:

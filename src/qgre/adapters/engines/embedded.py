@@ -23,6 +23,8 @@ from qgre.domain.records import Sampling
 
 _MERGED_SHARE = 0.5
 """`auto` merges, which decodes faster, if the merged copy takes at most this much of the free memory."""
+_GPU_STALENESS = 3
+"""Beyond it, reading the carried rows again costs what the fewer passes save (`benchmarks/carried_passes.py`)."""
 
 
 def build_engine(config: Config, sampling: Sampling) -> Engine:
@@ -44,11 +46,11 @@ def assemble(config: Config, sampling: Sampling, model: LoraModel, memory: Memor
     memory.release()
     backbone, positions = trainer.backbone, model_positions(model.peft.get_base_model().config)
     strategy = sync_strategy(config, backbone, memory.free())
+    graphs = backbone is not None and model.device.type == "cuda" and ops is not reference
     if backbone is None:
         weights = SamplerLayers(model, merges=strategy == "merge")
         sampler, decoding = GenerateSampler(model, weights, ops, memory, positions), "transformers' generate"
     else:
-        graphs = model.device.type == "cuda" and ops is not reference
         weights = MergedLora(backbone) if strategy == "merge" else CopiedLora(backbone)
         sampler = NativeSampler(backbone, weights.weights, trainer.head, memory, positions, graphs)
         decoding = f"{'CUDA graphs' if graphs else 'eager'}, static KV cache, shared prefixes once"
@@ -61,7 +63,8 @@ def assemble(config: Config, sampling: Sampling, model: LoraModel, memory: Memor
         f"decoding: {decoding}; weight sync: {strategy}",
     )
     scheduler = NativeScheduler(sampler) if isinstance(sampler, NativeSampler) else None
-    return replace(trainer.engine(sampler, weights, paths), scheduler=scheduler)
+    staleness = _GPU_STALENESS if graphs else 0
+    return replace(trainer.engine(sampler, weights, paths), scheduler=scheduler, suggested_staleness=staleness)
 
 
 def sync_strategy(config: Config, backbone: Backbone | None, free_bytes: int) -> str:

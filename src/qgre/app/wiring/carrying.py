@@ -26,7 +26,7 @@ def compose_batches(
     curriculum: Curriculum,
     stack: ExitStack,
 ) -> Batches:
-    size, staleness = batch_of(config), config.generation.staleness
+    size, staleness = batch_of(config), _staleness(config, engine)
     if not staleness or engine.scheduler is None:
         return OnPolicy(generator, size)
     drawn_under = asdict(sampling) | {"stop": config.generation.stop, "max_staleness": staleness}
@@ -38,6 +38,7 @@ def compose_batches(
         size=size,
         extra_groups=_extra(size, staleness, engine.scheduler),
         max_staleness=staleness,
+        on_demand=not config.generation.staleness,
         settings=f"{size.prompts} x {size.samples}, {drawn_under}",
     )
     return stack.enter_context(closing(batches))
@@ -45,7 +46,7 @@ def compose_batches(
 
 def describe_carrying(config: Config, engine: Engine) -> tuple[str, ...]:
     """For the lines that start-up prints."""
-    size, staleness = batch_of(config), config.generation.staleness
+    size, staleness = batch_of(config), _staleness(config, engine)
     if not staleness:
         return ()
     if engine.scheduler is None:
@@ -54,7 +55,15 @@ def describe_carrying(config: Config, engine: Engine) -> tuple[str, ...]:
             "on policy. The torch engine's own decoder can, and so can generation.servers.",
         )
     extra = _extra(size, staleness, engine.scheduler) * size.samples
-    return (f"max_staleness: {staleness}; {extra} completions are carried from each step into the next",)
+    carried = f"{extra} completions are carried from each step into the next"
+    if config.generation.staleness:
+        return (f"max_staleness: {staleness}; {carried}",)
+    return (f"max_staleness: auto → {staleness}; while a few answers are far longer than most, {carried}",)
+
+
+def _staleness(config: Config, engine: Engine) -> int:
+    left_to_the_engine = config.generation.max_staleness == "auto" and not config.has_turns
+    return config.generation.staleness or (engine.suggested_staleness if left_to_the_engine else 0)
 
 
 def _extra(size: BatchSize, staleness: int, scheduler: Scheduler) -> int:

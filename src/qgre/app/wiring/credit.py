@@ -1,6 +1,7 @@
 """Chooses, once, the stages that turn scores into credit. One that cannot act is simply not among them."""
 
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Any, TypeVar
 
 from qgre.app.config import Config
@@ -10,6 +11,7 @@ from qgre.domain.credit.aggregation import Aggregation, ObserveRanges, rank_by_t
 from qgre.domain.credit.anchors import LaggedPolicy, RegionalKl
 from qgre.domain.credit.assigner import CreditAssigner
 from qgre.domain.credit.baselines import Baselines, ExpectedScores, SingleStream
+from qgre.domain.credit.confidence import ConfidencePenalty
 from qgre.domain.credit.critic import CriticBaselines
 from qgre.domain.credit.egrs import Egrs
 from qgre.domain.credit.eric import Eric
@@ -101,7 +103,8 @@ class _Recipe:
         if self.hints and (egrs := self.config.egrs).hint_transfer:
             yield HintTransfer(egrs.hint_transfer * self.algorithm.advantage_scale, egrs.reward_threshold)
         if self._has(t.REHEARSAL):
-            yield self._keep("rehearsal", ReplayBuffer(self.algorithm.spo.rehearsal_steps))
+            spo = self.algorithm.spo
+            yield self._keep("rehearsal", ReplayBuffer(spo.rehearsal_steps, spo.rehearsal_max_surprisal or inf))
         yield from self._anchors()
         yield from self._idle_warnings()
 
@@ -143,6 +146,8 @@ class _Recipe:
 
     def _token_advantages(self) -> Iterator[Stage]:
         algorithm = self.algorithm
+        if self._has(t.CONFIDENCE):
+            yield ConfidencePenalty(algorithm.spo.confidence_penalty)
         if self._has(t.ASPIRATION):
             yield Aspiration(algorithm.spo.aspiration_beta, algorithm.spo.aspiration_target)
         if self._has(t.RARITY):

@@ -7,8 +7,14 @@ from qgre.app.wiring.needs import full_key
 from qgre.app.wiring.techniques import TECHNIQUES
 
 _DEFAULTS = Config(model=ModelConfig(path="-"))
-_BEFORE_AUTO = {"reward_range": (0, 1), "baseline_prior": 0.5, "aspiration_target": 0.8, "reward_threshold": 0.5}
-"""Older configs hold these in place of `auto`, though their users changed nothing."""
+_EARLIER = {
+    "reward_range": (0, 1),
+    "baseline_prior": 0.5,
+    "aspiration_target": 0.8,
+    "reward_threshold": 0.5,
+    "rehearsal_max_surprisal": 0,
+}
+"""Older configs hold these, though their users changed nothing."""
 
 
 def inert_options(config: Config, *, defaults: bool = True) -> list[str]:
@@ -17,7 +23,7 @@ def inert_options(config: Config, *, defaults: bool = True) -> list[str]:
     for keys, need, switch in TECHNIQUES:
         for index, key in enumerate(_spelt_out(keys)):
             default, value = value_of(_DEFAULTS, key), value_of(config, key)
-            changed = key == "reward" or value not in (default, _BEFORE_AUTO.get(key.rpartition(".")[2], default))
+            changed = key == "reward" or value not in (default, _EARLIER.get(key.rpartition(".")[2], default))
             is_set = switch(config) is None and (defaults or changed) if switch and index == 0 else changed
             if is_set and (reason := need(config)):
                 reasons.setdefault(key, reason)

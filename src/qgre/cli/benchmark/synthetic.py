@@ -79,6 +79,7 @@ def synthetic_config(workload: Synthetic, scratch: Path) -> dict[str, Any]:
             "top_p": 0.8,
             "top_k": 20,
             "max_tokens": workload.new_tokens,
+            "max_staleness": 0,
         },
         "algorithm": {"spo_filter_threshold": 0},
         "training": {"lr": 5e-6},

@@ -43,6 +43,12 @@ def tokens_of(sample: Sample, quality: str) -> list[Run]:
     return sample.owned.get(quality) or [(0, text_length(sample.rollout))]
 
 
+def surprisal(sample: Sample, quality: str) -> float:
+    """Of the tokens that the quality owns, or else of all, in nats."""
+    logprobs = sample.rollout.completion.logprobs
+    return -sum(sum(logprobs[start:end]) for start, end in sample.owned.get(quality) or [(0, sample.length)])
+
+
 def place_count(sample: Sample) -> int:
     """How many different sets of tokens the qualities own."""
     return len({tuple(tokens_of(sample, quality)) for quality in sample.raw_scores})

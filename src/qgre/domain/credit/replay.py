@@ -1,10 +1,12 @@
 """Rehearsal: a success that was hardly expected goes into a replay buffer, and is trained on for a few more steps.
 
 One update seldom makes it likely enough to be sampled again, and by then the policy may have stopped trying.
+A long answer is made of many free choices, few of which earned its reward. Imitating it would only narrow the policy.
 """
 
 from msgspec import Struct, field
 
+from qgre.domain.credit.ownership import surprisal
 from qgre.domain.credit.samples import Sample, SampleBatch
 from qgre.domain.records import Replay
 
@@ -24,8 +26,8 @@ class ReplayBufferState(Struct):
 
 
 class ReplayBuffer:
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
+    def __init__(self, steps: int, max_surprisal: float) -> None:
+        self._steps, self._max_surprisal = steps, max_surprisal
         self.state = ReplayBufferState()
 
     def __call__(self, batch: SampleBatch) -> None:
@@ -33,16 +35,19 @@ class ReplayBuffer:
         batch.replays = [entry.replay for entry in due]
         batch.metrics["rehearsed"] = len(due)
         later = [entry for entry in due if entry.last_step > batch.step]
-        later += [Entry(_replay(sample), batch.step + self._steps) for sample in batch.training if _surprised(sample)]
+        new = (sample for sample in batch.training if _surprised(sample, self._max_surprisal))
+        later += [Entry(_replay(sample), batch.step + self._steps) for sample in new]
         self.state.entries = later[-max(1, round(LARGEST_SHARE * len(batch.samples))) :]
 
 
-def _surprised(sample: Sample) -> bool:
+def _surprised(sample: Sample, max_surprisal: float) -> bool:
     """A hinted success is no surprise, and imitating one that was cut off would teach the model to run on."""
     if sample.draw.hints or sample.rollout.completion.finish_reason != "stop" or max(sample.token_advantages) <= 0:
         return False
     return any(
-        sample.weight(q) > 0 and (sample.scores[q] - sample.baselines[q]) / sample.range(q).width > SURPRISE
+        sample.weight(q) > 0
+        and (sample.scores[q] - sample.baselines[q]) / sample.range(q).width > SURPRISE
+        and surprisal(sample, q) <= max_surprisal
         for q in sample.trained_on
     )
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from qgre.app.training.batches import BatchSize, DrawGroups, RolloutBatch
+from qgre.app.training.batches import BatchSize, DrawGroups, OnPolicy, RolloutBatch
 from qgre.app.training.carry.background import Background
 from qgre.app.training.carry.state import CarriedGroup, CarriedState
 from qgre.app.training.carry.turns import CarriedTurns
@@ -17,7 +17,7 @@ from qgre.domain.frame import AlignedLossFrame
 from qgre.domain.ports import Scheduler, Stateful
 from qgre.domain.records import Rollout
 from qgre.domain.reports import Notice
-from qgre.domain.staleness import Progress, choose
+from qgre.domain.staleness import Progress, choose, has_long_tail
 
 _FRESH_TOKENS = 16
 
@@ -36,8 +36,13 @@ class CarryingBatches:
         extra_groups: int,
         max_staleness: int,
         settings: str,
+        on_demand: bool = False,
     ) -> None:
-        """A checkpoint's groups are taken up only under the same `settings`."""
+        """A checkpoint's groups are taken up only under the same `settings`.
+
+        `on_demand`, a step starts extra groups only soon after a batch that had a long tail.
+        """
+        self._on_demand = on_demand
         self._generator, self._curriculum = generator, curriculum
         self._size, self._extra_groups, self._max_staleness = size, extra_groups, max_staleness
         self._turns = CarriedTurns(scheduler)
@@ -55,9 +60,20 @@ class CarryingBatches:
 
     def take(self, draw: DrawGroups, seed: int, policy_version: int) -> RolloutBatch:
         notices = () if self._groups else self._restore()
+        extra_groups = self._extra_groups if self.state.demand or not self._on_demand else 0
+        if extra_groups or self._groups:
+            batch = self._take_carrying(draw, extra_groups, seed, policy_version)
+        else:
+            batch = OnPolicy(self._generator, self._size).take(draw, seed, policy_version)
+        long_tail = has_long_tail([rollout.model_tokens for rollout in batch.rollouts])
+        # Carrying sorts the rows by length, so the next tail may show only when its rows are due.
+        self._carry_the_rest(self._max_staleness + 1 if long_tail else max(0, self.state.demand - 1))
+        return replace(batch, notices=notices)
+
+    def _take_carrying(self, draw: DrawGroups, extra_groups: int, seed: int, policy_version: int) -> RolloutBatch:
         self._catch_up()
         self._turns.resume(policy_version)
-        draws = draw(max(1, self._size.prompts + self._extra_groups - len(self._groups)))
+        draws = draw(max(1, self._size.prompts + extra_groups - len(self._groups)))
         requests = self._generator.requests(draws, seed, policy_version)
         # With a whole batch carried in, this step may train on no token that the present weights drew.
         aside = self._sample_aside(requests) if len(self._groups) >= self._size.prompts else None
@@ -66,9 +82,8 @@ class CarryingBatches:
         episodes = self._remove(self._wait(policy_version))
         rollouts = self._generator.rollouts(episodes)
         fresh = aside() if aside else AlignedLossFrame.around(rollouts[-1])
-        self._carry_the_rest()
         metrics = _staleness(rollouts, policy_version) | {"carried_completions": sum(map(len, self._groups))}
-        return RolloutBatch(rollouts, fresh, metrics, notices)
+        return RolloutBatch(rollouts, fresh, metrics)
 
     def commit(self) -> None:
         self.state = self._next_state
@@ -132,12 +147,12 @@ class CarryingBatches:
         self._groups = [group for index, group in enumerate(self._groups) if index not in chosen]
         return episodes
 
-    def _carry_the_rest(self) -> None:
+    def _carry_the_rest(self, demand: int) -> None:
         """What is left waits for the next step, or goes on meanwhile."""
         if not self._turns.overlaps:
             self._turns.pause()
         groups = tuple(CarriedGroup.of(group, self._turns.drawn) for group in self._groups)
-        self._next_state = CarriedState(self._settings, groups)
+        self._next_state = CarriedState(self._settings, groups, demand)
         if self._turns.overlaps:
             episodes = sum(map(len, self._groups))
             self._background.start(lambda: len(self._ended) < episodes, self._advance)

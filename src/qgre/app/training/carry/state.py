@@ -31,6 +31,8 @@ class CarriedState(Struct, frozen=True):
     settings: str = ""
     """Those that the groups were sampled and are due under."""
     groups: tuple[CarriedGroup, ...] = ()
+    demand: int = 0
+    """For how many more steps the last long tail calls for extra groups."""
 
 
 def _finite(turn: Drawn) -> bool:
