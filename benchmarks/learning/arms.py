@@ -45,7 +45,7 @@ _ORIGINAL = settings_in(
     "tests/adapters/config/original-style.yaml",
     *(*_METHOD, "generation.temperature", "generation.top_", "generation.repetition"),
 )
-_VERSION_1 = {key: value for key, value in EARLIER_DEFAULTS[1].items() if key not in EARLIER_DEFAULTS[2]}
+_VERSION_1 = {key: value for key, value in EARLIER_DEFAULTS[1].items() if key.startswith(_METHOD)}
 
 OPTIONS = {
     "phases": Arm({"algorithm.step_qualities": _PHASES}),
@@ -53,6 +53,7 @@ OPTIONS = {
     "critic": Arm({"vprm.enabled": True}),
     "eric": Arm({"algorithm.attention_constrained_advantage": True}),
     "egrs": Arm({"egrs.enabled": True}),
+    "hints": Arm({"egrs.enabled": True, "egrs.hint_extractor": "hamiltonian"}, rates=(5e-4,), steps=64),
     "kl": Arm({"algorithm.kl_coef": 0.01}),
     "llds": Arm({"algorithm.llds_lag": 2}),
     "traces": Arm({"algorithm.lambda_return": 0.3}),
@@ -68,6 +69,6 @@ OPTIONS = {
         steps=200,
     ),
     "original": Arm(_ORIGINAL),
-    "original-v1": Arm(_ORIGINAL | _VERSION_1),
+    "original-v1": Arm(_VERSION_1 | _ORIGINAL),
 }
 """Each of the original QGRE's techniques alone, and configs that switch on many."""

@@ -7,21 +7,13 @@ from benchmarks.learning.curves import Curve, Curves
 from benchmarks.learning.plan import Study
 from benchmarks.learning.verdicts import Check
 
-_METHODS = {"defaults": {}, "grpo": {"algorithm.mode": "grpo"}}
-
-
-def _arms(*bounds: int) -> dict[str, Arm]:
-    return {
-        f"{method}-staleness-{bound}": Arm(settings | {"generation.max_staleness": bound})
-        for method, settings in _METHODS.items()
-        for bound in bounds
-    }
+TASK = "gsm8k-tuning"
 
 
 def no_worse(curves: Curves, arm: str) -> list[Check]:
     """Every arm trains on as many completions. The on-policy arm must have learnt, or a draw would show nothing."""
-    on_policy = curves["gsm8k"][f"{arm.rpartition('-')[0]}-0"]
-    ours, theirs, untrained = _later_half(curves["gsm8k"][arm]), _later_half(on_policy), on_policy.mean()[0]
+    on_policy = curves[TASK]["on-policy"]
+    ours, theirs, untrained = _later_half(curves[TASK][arm]), _later_half(on_policy), on_policy.mean()[0]
     error = np.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / len(ours)) if len(ours) > 1 else 0.0
     return [
         Check(theirs.mean() > untrained + 2 * error, f"on policy, {untrained:.3f} rises to {theirs.mean():.3f}"),
@@ -35,4 +27,13 @@ def _later_half(curve: Curve) -> np.ndarray:
     return scores[:, scores.shape[1] // 2 :].mean(1)
 
 
-STUDY = Study(("gsm8k",), _arms(0), _arms(1, 3), no_worse, steps=256, evaluate_every=32)
+STUDY = Study(
+    (TASK,),
+    {"on-policy": Arm({"generation.max_staleness": 0})},
+    {"carried": Arm({"generation.max_staleness": 3})},
+    no_worse,
+    model="HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    steps=40,
+    evaluate_every=20,
+    settings={"data.eval_limit": 512, "model.memory_limit_gib": 24, "training.reward_workers": 2},
+)

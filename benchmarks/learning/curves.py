@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.learning.plan import Study, results_in, trials_of
+from benchmarks.learning.plan import Study, results_in, timings_of, trials_of
 from benchmarks.runner import Result
 
 
 class Curve(NamedTuple):
     results: list[Result]
+    timing: Result | None = None
+    """A short run that had the device to itself."""
 
     @property
     def completions(self) -> list[int]:
@@ -29,8 +31,11 @@ class Curve(NamedTuple):
 
     @property
     def seconds(self) -> np.ndarray:
-        """The first seed's; if it shared the device, its share of them."""
-        return self.values("seconds")[0] / self.results[0]["sharing"]
+        """At the pace of `timing`; or else the first seed's, which mean little if it shared the device."""
+        if self.timing is None:
+            return self.values("seconds")[0]
+        last = self.timing["evaluations"][-1]
+        return np.array(self.completions) * last["seconds"] / last["completions"]
 
     def cell(self, measure: str = "score", completions: int | None = None, digits: int = 2) -> str:
         """The mean over seeds, and their range; at the last evaluation unless told."""
@@ -55,8 +60,9 @@ def read_curves(study: Study, folder: Path) -> Curves:
     for task, by_arm in curves.items():
         for name in study.arms:
             trials = trials_of(study, task, name, results)
-            if all(trial in results for trial in trials):
-                by_arm[name] = Curve([results[trial] for trial in trials])
+            timings = timings_of(study, trials)
+            if all(trial in results for trial in trials + timings):
+                by_arm[name] = Curve([results[trial] for trial in trials], *(results[trial] for trial in timings))
     return curves
 
 

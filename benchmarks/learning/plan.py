@@ -10,6 +10,8 @@ from benchmarks.runner import Result, read_results
 
 TUNING_SEED = 0
 """It is not reported, because the choice biases it upwards."""
+TIMING_SEED, TIMED_STEPS = 100, 12
+"""Of the short run that has the device to itself."""
 
 Results = Mapping[Trial, Result]
 
@@ -28,9 +30,9 @@ class Study(NamedTuple):
     measure: str = "score"
     settings: Settings = {}  # noqa: RUF012  (never changed)
     timed: bool = False
-    """The first seed has the device to itself, and gives the seconds."""
+    """Seconds come from a short run of each arm that has the device to itself."""
     budget: float | None = None
-    """A reported run ends after so many seconds, unless its steps end first."""
+    """A reported run ends after so many seconds, unless its steps end first. It has the device to itself."""
     pass_at: int | None = None
     overrides: tuple[str, ...] = ()
 
@@ -54,6 +56,12 @@ def trials_of(study: Study, task: str, name: str, results: Results) -> list[Tria
                 return stage
             best = max(stage, key=lambda trial: _later_half(results[trial]))
     return [best._replace(seed=seed, steps=arm.steps or study.steps, budget=study.budget) for seed in study.seeds]
+
+
+def timings_of(study: Study, trials: list[Trial]) -> list[Trial]:
+    """The run that times a stage, if it is the reported one and needs any."""
+    reported = study.timed and trials[0].seed != TUNING_SEED
+    return [trials[0]._replace(seed=TIMING_SEED, steps=TIMED_STEPS)] if reported else []
 
 
 def _trial_of(result: Result) -> Trial:

@@ -22,6 +22,7 @@ class Step(NamedTuple):
     surprisal: float
     solved: list[str]
     """The family of each perfect answer that had no help."""
+    reward: float
 
 
 class Record(msgspec.Struct):
@@ -68,6 +69,7 @@ class Recorder:
         return {
             "evaluations": list(record.evaluations.values()),
             "surprisal_by_step": [step.surprisal for step in record.steps],
+            "reward_by_step": [step.reward for step in record.steps],
             "solved_unhinted_in_training": dict(Counter(family for step in record.steps for family in step.solved)),
             "commonest_last_answers": record.answers,
             "warnings": list(dict.fromkeys(record.warnings)),
@@ -75,7 +77,7 @@ class Recorder:
         }
 
     def _family(self, metadata: Any) -> str:
-        return metadata.get(self._task.family_column, "all")
+        return metadata.get(self._task.family_column) or "all"
 
     def _count(self, report: StepReport) -> Step:
         scored = [credit.scored for credit in report.credit]
@@ -85,6 +87,7 @@ class Recorder:
             report.metrics["seconds"],
             round(-fmean(fmean(each.rollout.completion.logprobs) for each in unhelped or scored), 3),
             [self._family(each.rollout.draw.prompt.metadata) for each in unhelped if each.grade.reward > _PERFECT],
+            round(fmean(each.grade.reward for each in unhelped or scored), 3),
         )
 
     def _grade(self, evaluation: Evaluation) -> None:

@@ -2,20 +2,19 @@
 
 from benchmarks.learning import arms, carried, recorded, verdicts
 from benchmarks.learning.arm import Arm
-from benchmarks.learning.candidates import BRANCHES, HOLD_ENTROPY, NO_REHEARSAL
+from benchmarks.learning.candidates import BRANCHES, HOLD_ENTROPY
 from benchmarks.learning.plan import Study
 from benchmarks.learning.tasks import TEST, TUNING
 
 _RIVALS = {"grpo": arms.GRPO, "maxrl": arms.MAXRL}
 _DEFAULTS = {"defaults": arms.DEFAULTS}
+_NO_PENALTY = {"no-penalty": Arm({"algorithm.spo.confidence_penalty": 0})}
 _ADAPTIVE = {"training.curriculum": "adaptive"}
-_SMALLEST = recorded.MODEL
+_SHORT_AND_SMALL = {"model": recorded.MODEL, "steps": 48, "evaluate_every": 6}
 
 STUDIES = {
     # Where the defaults may be chosen. 6 minutes, and 1 for each candidate.
-    "tuning": Study(
-        tuple(TUNING), _RIVALS, _DEFAULTS | HOLD_ENTROPY | NO_REHEARSAL, verdicts.outside, evaluate_every=4
-    ),
+    "tuning": Study(tuple(TUNING), _RIVALS, _DEFAULTS | _NO_PENALTY, verdicts.outside, evaluate_every=4),
     # 10 minutes. Run it once, after the defaults are settled.
     "outside": Study(tuple(TEST), _RIVALS, _DEFAULTS, verdicts.outside, evaluate_every=4, timed=True),
     # 22 minutes, and 7 for the candidate. The target allows --budget 1190, which takes 68.
@@ -28,7 +27,6 @@ STUDIES = {
         evaluate_every=64,
         seeds=(1,),
         settings={"model.memory_limit_gib": 16, "training.reward_workers": 4},
-        timed=True,
         budget=420,
         pass_at=16,
     ),
@@ -38,7 +36,7 @@ STUDIES = {
         {"sequence": arms.SEQUENCE},
         _DEFAULTS | BRANCHES,
         verdicts.spans,
-        evaluate_every=4,
+        **_SHORT_AND_SMALL,
     ),
     # 3 minutes.
     "ladder": Study(
@@ -56,7 +54,7 @@ STUDIES = {
         _DEFAULTS,
         {"tree": Arm(arms.TREE), "adaptive": Arm(arms.TREE | _ADAPTIVE)},
         verdicts.tree,
-        evaluate_every=4,
+        **_SHORT_AND_SMALL,
     ),
     # 8 minutes. 10.2 GiB are 11 GB.
     "wordings": Study(
@@ -65,8 +63,8 @@ STUDIES = {
         _DEFAULTS,
         verdicts.wordings,
         model="HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        steps=256,
-        evaluate_every=32,
+        steps=128,
+        evaluate_every=16,
         measure="perfect",
         settings={"model.load_in_4bit": True, "model.memory_limit_gib": 10.2},
     ),
@@ -76,12 +74,19 @@ STUDIES = {
         _DEFAULTS | {"grpo": Arm(arms.GRPO.settings), "supervised": arms.SUPERVISED},
         {"guidance": Arm({"guidance.solution_column": "solution"})},
         verdicts.guidance,
-        model=_SMALLEST,
-        steps=96,
+        model=recorded.MODEL,
+        steps=64,
         evaluate_every=16,
         measure="perfect",
     ),
     # 5 minutes.
-    "options": Study(("hamiltonian",), _DEFAULTS, arms.OPTIONS, verdicts.options, model=_SMALLEST, seeds=(1,)),
+    "options": Study(
+        ("hamiltonian",),
+        _DEFAULTS | {"grpo": Arm(arms.GRPO.settings, rates=(2.5e-4,))},
+        arms.OPTIONS,
+        verdicts.options,
+        seeds=(1,),
+        **_SHORT_AND_SMALL,
+    ),
     "carried": carried.STUDY,
 } | recorded.STUDIES

@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.learning.plan import Study, results_in, trials_of
+from benchmarks.learning.plan import TIMING_SEED, Study, results_in, timings_of, trials_of
 from benchmarks.learning.studies import STUDIES
 from benchmarks.learning.summary import summarise
 from benchmarks.learning.trial import run
@@ -22,10 +22,10 @@ def conduct(study: Study, arms: list[str], folder: Path, pool: Executor, workers
     while True:
         done = results_in(folder, study.tasks)
         stages = (trials_of(study, task, arm, done) for task in study.tasks for arm in arms)
-        due = [trial for stage in stages for trial in stage if trial not in done]
+        due = [trial for stage in stages for trial in stage + timings_of(study, stage) if trial not in done]
         if not due:
             return
-        shared = [trial for trial in due if not (study.timed and trial.seed == study.seeds[0])]
+        shared = [trial for trial in due if not (trial.seed == TIMING_SEED or trial.budget)]
         together = shared or due[:1]
         start = partial(run, study=study, folder=folder, sharing=min(workers, len(together)))
         jobs = [(folder / f"{trial.task}.jsonl", partial(start, trial, study.arms[trial.arm])) for trial in together]

@@ -25,10 +25,7 @@ def _cells(curve: Curve, measure: str) -> Iterator[str]:
     yield from (str(first["lr"]), groups[-1] if groups else "")
     yield from (curve.cell(measure, 0), curve.cell(measure), f"{curve.mean(measure).max():.2f}")
     yield f"{curve.completions[-1]:,}"
-    if "sharing" not in first:  # the oldest runs did not time their steps
-        yield ""
-    else:
-        yield f"{curve.seconds[-1]:.1f}{' (shared)' if first['sharing'] > 1 else ''}"
+    yield f"{curve.seconds[-1]:.1f}" if curve.timing or first.get("sharing") == 1 else ""
 
 
 def _verdicts(study: Study, curves: Curves) -> Iterator[str]:

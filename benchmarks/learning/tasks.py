@@ -25,7 +25,7 @@ SKILLS = {
 """Eight families and their prerequisites. The first two have worked examples."""
 PADDING = "\n\nThese equations describe how the system moves. I hope this helps, and let me know if you need more."
 _LINES = ("q_kinetic", "q_potential", "q_hamiltonian", "q_dqdt", "q_dpdt")
-_GSM8K_TUNING = 300
+_GSM8K_TUNING = 1000
 
 
 class Task(NamedTuple):
@@ -66,11 +66,19 @@ def wall_rows(split: str) -> list[Row]:
 
 
 def gsm8k_rows(split: str) -> list[Row]:
-    """From the Hub, or from the files that $GSM8K names, with `{}` for `train` or `test`."""
-    source = os.environ.get("GSM8K", "hf:openai/gsm8k:main:{}").format("train" if split == "train" else "test")
+    """From the Hub, or from the files that $GSM8K names, with `{}` for `train` or `test`.
+
+    The split `tuning` is the end of the training file, and no run trains on it.
+    """
+    source = os.environ.get("GSM8K", "hf:openai/gsm8k:main:{}").format("test" if split == "heldout" else "train")
     request = "Let's think step by step, and put the final answer within \\boxed{}."
     rows = [{"prompt": f"{row['question']} {request}", "answer": row["answer"]} for row in read_rows(source)]
-    return {"train": rows, "tuning": rows[:_GSM8K_TUNING], "heldout": rows[_GSM8K_TUNING:]}[split]
+    return {"train": rows[:-_GSM8K_TUNING], "tuning": rows[-_GSM8K_TUNING:], "heldout": rows}[split]
+
+
+def gsm8k_tuning_rows(split: str) -> list[Row]:
+    """For studies that choose a default, and so must leave the test rows alone."""
+    return gsm8k_rows("tuning" if split == "heldout" else split)
 
 
 def _built_in(grader: str, family_column: str, max_tokens: int, rows: Callable[[str], list[Row]]) -> Task:
@@ -98,6 +106,7 @@ TEST = {
 }
 """Named before any training on them: the untrained 360M model solves each now and then. Choose nothing on them."""
 
+_GSM8K = {"reward": "math", "generation.max_tokens": 320}
 _WALL = _built_in("hamiltonian", "system", 128, wall_rows)
 TASKS = {
     **TUNING,
@@ -108,5 +117,6 @@ TASKS = {
     "padded": _built_in("hamiltonian", "system", 128, padded_rows),
     "worded": _built_in("hamiltonian", "system", 128, worded_rows),
     "wall": _WALL._replace(settings=_WALL.settings | {"reward": "benchmarks.learning.rewards:hamiltonian_perfect"}),
-    "gsm8k": Task({"reward": "math", "generation.max_tokens": 320}, gsm8k_rows, lambda: gsm8k_rows("tuning")),
+    "gsm8k": Task(_GSM8K, gsm8k_rows, lambda: gsm8k_rows("tuning")),
+    "gsm8k-tuning": Task(_GSM8K, gsm8k_tuning_rows),
 }

@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from benchmarks.learning.arm import Arm, Settings, Trial
-from benchmarks.learning.plan import TUNING_SEED, Study
+from benchmarks.learning.plan import TIMING_SEED, TUNING_SEED, Study
 from benchmarks.learning.recorder import Recorder
 from benchmarks.learning.tasks import TASKS
 from benchmarks.runner import Result
@@ -37,7 +37,7 @@ def config_of(trial: Trial, arm: Arm, study: Study, more: Settings | None = None
         "training.lr": trial.lr,
         "training.seed": trial.seed,
         "training.total_steps": trial.steps,
-        "training.eval_freq": study.evaluate_every,
+        "training.eval_freq": 0 if trial.seed == TIMING_SEED else study.evaluate_every,
         "training.save_freq": study.evaluate_every if trial.budget else 0,
     }
     layers = (_COMMON, TASKS[trial.task].settings, plan, study.settings, arm.settings, more or {})

@@ -69,6 +69,7 @@ def start(peer: str, description: str | None) -> argparse.Namespace:
     parser.add_argument("--model", required=True, help="the folder of the model that `qgre bench` uses")
     parser.add_argument("--workload", choices=WORKLOADS, default="short")
     parser.add_argument("--data", help="GSM8K's training file; without it, gsm8k takes `qgre bench`'s own problems")
+    parser.add_argument("--micro-batches", type=int, default=1, help="more take less memory")
     parser.add_argument("--warmup", type=int, default=3)
     parser.add_argument("--steps", type=int)
     options = parser.parse_args()
@@ -95,12 +96,12 @@ def fix_kv_cache(work: Workload) -> None:
 
 
 def grpo_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """The fastest that leave the work as it is: one micro-batch, and no pass for KL or importance sampling."""
+    """The fastest that leave the work as it is: no recomputation, and no pass for KL or importance sampling."""
     return {
         "output_dir": options.scratch.name,
         "max_steps": options.warmup + options.steps,
-        "per_device_train_batch_size": options.work.completions,
-        "gradient_accumulation_steps": 1,
+        "per_device_train_batch_size": options.work.completions // options.micro_batches,
+        "gradient_accumulation_steps": options.micro_batches,
         "num_generations": options.work.samples,
         "max_completion_length": options.work.new_tokens,
         **options.work.sampling,
