@@ -24,6 +24,7 @@ from qgre.domain.errors import QgreError, StopTraining, UserError
 from qgre.domain.reports import Event
 
 _COMMON: Settings = {
+    "model.dtype": "bfloat16",
     "model.memory_limit_gib": 5,
     "training.reward_workers": 1,
     "training.reward_timeout": 120,  # on a busy machine, a timeout would change the result

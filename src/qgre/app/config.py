@@ -224,6 +224,9 @@ class AlgorithmConfig(Section, frozen=True, kw_only=True):
     length_shaping_alpha: Annotated[NonNegative, about("The strength of `gr3`.")] = 0.33
     length_shaping_floor: Annotated[Share, about("`brevity_bonus` scales a correct answer by no less.")] = 0.0
     frontier_amplification: Annotated[NonNegative, about("Extra weight on qualities that block the next phase.")] = 2.0
+    locked_credit: Annotated[
+        NonNegative, about("The weight of locked qualities on the tokens after the active ones; 0 ignores them.")
+    ] = 2.0
     attention_constrained_advantage: Annotated[
         bool, about("ERIC: damp the positive advantages of sure or early tokens.")
     ] = False

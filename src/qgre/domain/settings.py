@@ -117,6 +117,7 @@ class GuidanceConfig(Section, frozen=True, kw_only=True):
         float, about("The prefix shrinks while more of the guided answers than this are perfect.", gt=0, lt=1)
     ] = 0.3
     unaided_share: Annotated[Decay, about("The share of prompts that get no prefix in any case.")] = 0.25
+    transfer: Annotated[NonNegative, about("The advantage of a prefix that led to a perfect answer.")] = 1.0
 
 
 class SkillConfig(Section, frozen=True, kw_only=True):

@@ -8,6 +8,8 @@ from qgre.app.config import Config, value_of
 _VERSION_3: dict[str, Any] = {
     "generation.max_staleness": 0,
     "algorithm.loss_type": "grpo",
+    "algorithm.locked_credit": 0.0,
+    "guidance.transfer": 0.0,
     "algorithm.spo.confidence_penalty": 0.0,
     "algorithm.spo.rehearsal_max_surprisal": 0.0,
 }

@@ -45,7 +45,7 @@ def assemble(config: Config, sampling: Sampling, model: LoraModel, memory: Memor
     trainer = build_training_parts(config, sampling, model, memory, ops)
     memory.release()
     backbone, positions = trainer.backbone, model_positions(model.peft.get_base_model().config)
-    strategy = sync_strategy(config, backbone, memory.free())
+    strategy = sync_strategy(config, backbone, model.device, memory.free())
     graphs = backbone is not None and model.device.type == "cuda" and ops is not reference
     if backbone is None:
         weights = SamplerLayers(model, merges=strategy == "merge")
@@ -67,8 +67,9 @@ def assemble(config: Config, sampling: Sampling, model: LoraModel, memory: Memor
     return replace(trainer.engine(sampler, weights, paths), scheduler=scheduler, suggested_staleness=staleness)
 
 
-def sync_strategy(config: Config, backbone: Backbone | None, free_bytes: int) -> str:
+def sync_strategy(config: Config, backbone: Backbone | None, device: torch.device, free_bytes: int) -> str:
     if config.model.weight_sync_strategy != "auto":
         return config.model.weight_sync_strategy
-    fits = backbone is not None and MergedLora.size(backbone) <= _MERGED_SHARE * free_bytes
-    return "merge" if fits else "direct_copy"
+    if backbone is None or (device.type == "cpu" and backbone.dtype == torch.bfloat16):
+        return "direct_copy"  # the copy would be in float16, which most processors only emulate
+    return "merge" if MergedLora.size(backbone) <= _MERGED_SHARE * free_bytes else "direct_copy"

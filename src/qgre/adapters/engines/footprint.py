@@ -54,7 +54,7 @@ def footprint_of(config: Config, plan: ModelPlan, prompt_tokens: int, rows: int,
         return Memory(plan.device).free() if budget is None else budget - sum(parts.values())
 
     samples_here = not config.generation.servers
-    strategy = sync_strategy(config, backbone, free()) if samples_here else "direct_copy"
+    strategy = sync_strategy(config, backbone, plan.device, free()) if samples_here else "direct_copy"
     if strategy == "merge":
         parts["sampler_copy"] = MergedLora.size(backbone) if backbone else SamplerLayers.merged_size(model)
     cache, resident = _kv_cache(plan, backbone, rows, tokens, free()) if samples_here else (0, False)

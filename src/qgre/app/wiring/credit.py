@@ -19,10 +19,11 @@ from qgre.domain.credit.family_baselines import FamilyBaselines
 from qgre.domain.credit.filters import SkipQuietRollouts, mask_truncated, skip_quiet_groups
 from qgre.domain.credit.frontier import Frontier
 from qgre.domain.credit.grpo import GroupBaselines
-from qgre.domain.credit.guidance import Beginning, Guidance
+from qgre.domain.credit.guidance import Beginning, Guidance, PrefixTransfer
 from qgre.domain.credit.hints import HintExtractor, Hints
 from qgre.domain.credit.idle import needs_column, needs_places, needs_probes, needs_turns
 from qgre.domain.credit.length import AcrossVisits, BrevityBonus, Gr3, LengthPenalty, within_groups
+from qgre.domain.credit.locked import LockedCredit
 from qgre.domain.credit.ownership import OwnRegions, own_spans
 from qgre.domain.credit.prompt_baselines import PromptBaselines
 from qgre.domain.credit.ranges import Ranges
@@ -58,6 +59,8 @@ def compose_credit(
     if beginning:
         recipe.parts["guidance"] = guidance = Guidance(config.guidance, beginning, config.algorithm.spo.family_column)
         stages, offers = [*stages, guidance], [*offers, guidance.offer]
+        if transfer := config.guidance.transfer:
+            stages.append(PrefixTransfer(transfer * config.algorithm.advantage_scale))
     return CreditAssigner(stages, recipe.expected, offers, recipe.parts)
 
 
@@ -101,7 +104,8 @@ class _Recipe:
             yield Traces(self.algorithm.lambda_return)
         yield from (stage for stage in (self.eric, self.egrs, self.hints) if stage)
         if self.hints and (egrs := self.config.egrs).hint_transfer:
-            yield HintTransfer(egrs.hint_transfer * self.algorithm.advantage_scale, egrs.reward_threshold)
+            advantage = egrs.hint_transfer * self.algorithm.advantage_scale
+            yield HintTransfer(advantage, egrs.reward_threshold, self._has(t.LOCKED_CREDIT))
         if self._has(t.REHEARSAL):
             spo = self.algorithm.spo
             yield self._keep("rehearsal", ReplayBuffer(spo.rehearsal_steps, spo.rehearsal_max_surprisal or inf))
@@ -159,6 +163,8 @@ class _Recipe:
         if self._has(t.LENGTH_PENALTY):
             yield LengthPenalty(algorithm.length_penalty_coef, algorithm.length_penalty_threshold)
         yield Spread(algorithm.sequence_credit, algorithm.advantage_scale)
+        if self._has(t.LOCKED_CREDIT):
+            yield LockedCredit(algorithm.locked_credit * algorithm.advantage_scale)
         if self._has(t.TURN_CREDIT):
             yield TurnCredit(algorithm.turn_credit, algorithm.advantage_scale)
         if self._has(t.QUIET_FILTER):

@@ -13,6 +13,7 @@ _EARLIER = {
     "aspiration_target": 0.8,
     "reward_threshold": 0.5,
     "rehearsal_max_surprisal": 0,
+    "transfer": 0,
 }
 """Older configs hold these, though their users changed nothing."""
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from qgre.domain.credit.samples import TOTAL, Sample, SampleBatch, clamp, families, named_family
 from qgre.domain.perfect import is_perfect
-from qgre.domain.records import Draw, Prefix, Prompt, TokenIds
+from qgre.domain.records import Draw, Prefix, Prompt, Replay, TokenIds
 from qgre.domain.reports import Notice
 from qgre.domain.settings import GuidanceConfig
 
@@ -90,6 +90,21 @@ class Guidance:
 
     def _family(self, draw: Draw) -> str:
         return families(named_family(draw.prompt, self._family_column), draw.placement)[0]
+
+
+class PrefixTransfer(Struct, frozen=True):
+    """A prefix that led to a perfect answer is imitated, once for each group.
+
+    Otherwise the model learns only how answers end, and the prefix stops fading at the first token that it never guesses.
+    """
+
+    advantage: float
+
+    def __call__(self, batch: SampleBatch) -> None:
+        for group in batch.groups():
+            context, count = group[0].scored.rollout.context_ids, len(group[0].draw.prefix_ids)
+            if count and any(_succeeded(sample, batch.perfect_reward) for sample in group):
+                batch.replays.append(Replay(context[:-count], context[-count:], (self.advantage,) * count))
 
 
 def _succeeded(sample: Sample, perfect: float | None) -> bool:

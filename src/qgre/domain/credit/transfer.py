@@ -15,6 +15,8 @@ from qgre.domain.hinting import echoes
 class HintTransfer(Struct, frozen=True):
     advantage: float
     threshold: float | Literal["auto"]
+    spares_locked: bool
+    """In an early phase, tokens without an owner may belong to a locked quality, and are not imitated."""
 
     def __call__(self, batch: SampleBatch) -> None:
         for sample in batch.samples:
@@ -32,7 +34,8 @@ class HintTransfer(Struct, frozen=True):
         no span and so owns every token, and would otherwise rule them all out.
         """
         located = right & sample.draw.hints.keys() & sample.owned.keys()
-        whole = right.issuperset(sample.raw_scores) and sample.rollout.completion.finish_reason == "stop"
+        judged = not (self.spares_locked and sample.draw.placement.frontier)
+        whole = judged and right.issuperset(sample.raw_scores) and sample.rollout.completion.finish_reason == "stop"
         tokens: list[float] = []
         for count, owners in pieces(sample):
             learnt = (right.issuperset(owners) or located.intersection(owners)) if owners else whole

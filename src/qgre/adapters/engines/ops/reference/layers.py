@@ -73,7 +73,7 @@ def cached_attention(
         query_KLGD = (qkv[:, :queries] * scale).unflatten(1, (key_heads, -1)).transpose(0, 1)
         group = query_KLGD.shape[2]
         shared_keys, shared_values = cache.index_select(1, shared_slots).chunk(2)
-        own_keys, own_values = cache.index_select(1, own_slots.flatten()).unflatten(1, own_slots.shape).chunk(2)
+        own_keys, own_values = _gather(cache, own_slots).chunk(2)
         shared_scores = (query_KLGD.flatten(1, 2) @ shared_keys.mT).unflatten(1, (lanes, group))
         own_scores = (query_KLGD @ own_keys.mT).masked_fill_(masked, -math.inf)
         weights = torch.cat([shared_scores, own_scores], dim=-1).softmax(-1)
@@ -81,6 +81,13 @@ def cached_attention(
         return (out + weights[..., shared:] @ own_values).transpose(0, 1).flatten(1)
 
     return attend
+
+
+def _gather(cache: Tensor, slots: Tensor) -> Tensor:
+    """`cache[:, slots]`, as whole rows of a matrix, which a CPU copies several times faster."""
+    heads, capacity, width = cache.shape
+    rows = torch.arange(heads, device=cache.device)[:, None] * capacity + slots.flatten()
+    return cache.flatten(0, 1).index_select(0, rows.flatten()).view(heads, *slots.shape, width)
 
 
 @cache
