@@ -1,5 +1,5 @@
 #!/bin/sh
-# The `gsm8k` workload on policy, carried, and on both peers: one JSON line each. Compare `completions_per_second`.
+# The `gsm8k` workload carried, on policy, and on both peers: one JSON line each. Compare `completions_per_second`.
 # It needs what benchmarks/gpu.sh needs. Without GSM8K's training file, problems are generated. MODEL may name a copy.
 #     TRL_1_20=/tmp/trl benchmarks/gsm8k.sh [FILE]
 set -eu
@@ -8,9 +8,10 @@ cd "$(dirname "$0")/.."
 : "${TRL_1_20:?name the folder that holds TRL 1.20}"
 model=${MODEL:-$(hf download --quiet HuggingFaceTB/SmolLM2-1.7B-Instruct --exclude 'onnx/*')}
 
-for staleness in 0 1 2 3; do
-    python -m qgre bench --json --workload gsm8k --set "model.path=$model" --set generation.max_staleness=$staleness \
-        ${data:+--set "data.train_files=$data"}
-done
+bench() { python -m qgre bench --json --workload gsm8k --set "model.path=$model" ${data:+--set "data.train_files=$data"} "$@"; }
+
+bench --set model.memory_limit_gib=44
+bench --set model.memory_limit_gib=32 --set generation.max_staleness=0
 python benchmarks/peers/unsloth_vllm.py --model "$model" --workload gsm8k ${data:+--data "$data"}
-PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model" --workload gsm8k ${data:+--data "$data"}
+PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model" --workload gsm8k --micro-batches 2 \
+    ${data:+--data "$data"}

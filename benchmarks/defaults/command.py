@@ -1,6 +1,6 @@
 """Trains config.yaml by `qgre train`, in NF4 under 8 GiB and in bf16, and prints a JSON line for each run.
 
-    python -m benchmarks.defaults.command DATA [--model MODEL]
+    python -m benchmarks.defaults.command DATA [--model MODEL] [--base BASE...]
 
 The runs share the card. Each has that config, cut to 4,096 completions, and a seed.
 """
@@ -44,10 +44,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="a folder that write_data.py filled")
     parser.add_argument("--model", help="a copy of the config's model")
+    parser.add_argument("--base", nargs="+", choices=BASES, default=list(BASES))
     options = parser.parse_args()
     overrides = [f"model.path={options.model}"] if options.model else []
     with ThreadPoolExecutor(len(BASES) * len(SEEDS)) as pool:
-        runs = [pool.submit(train, base, seed, options.data, overrides) for base in BASES for seed in SEEDS]
+        runs = [pool.submit(train, base, seed, options.data, overrides) for base in options.base for seed in SEEDS]
         for finished in as_completed(runs):
             print(finished.exception() or json.dumps(finished.result()), flush=True)
     sys.exit(any(each.exception() for each in runs))

@@ -1,4 +1,4 @@
-"""The tables of docs/learning.md and docs/engines.md that come from this study, and then the runs that chose the rate.
+"""The tables of the manual that come from this study, and then the runs that chose the rate.
 
 python -m benchmarks.defaults.summary FOLDER
 """

@@ -72,3 +72,7 @@ OPTIONS = {
     "original-v1": Arm(_VERSION_1 | _ORIGINAL),
 }
 """Each of the original QGRE's techniques alone, and configs that switch on many."""
+OPTIONS |= {
+    f"{name}-locked-0": OPTIONS[name]._replace(settings=OPTIONS[name].settings | {"algorithm.locked_credit": 0})
+    for name in ("phases", "everything", "original")
+}

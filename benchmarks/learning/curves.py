@@ -54,15 +54,16 @@ Curves = dict[str, dict[str, Curve]]
 
 
 def read_curves(study: Study, folder: Path) -> Curves:
-    """Of the arms whose every run is there."""
+    """Of the arms that have a reported run, over the seeds that are there."""
     results = results_in(folder, study.tasks)
     curves: Curves = {task: {} for task in study.tasks}
     for task, by_arm in curves.items():
         for name in study.arms:
             trials = trials_of(study, task, name, results)
+            done = [results[trial] for trial in trials if trial in results and trial.seed in study.seeds]
             timings = timings_of(study, trials)
-            if all(trial in results for trial in trials + timings):
-                by_arm[name] = Curve([results[trial] for trial in trials], *(results[trial] for trial in timings))
+            if done and all(trial in results for trial in timings):
+                by_arm[name] = Curve(done, *(results[trial] for trial in timings))
     return curves
 
 

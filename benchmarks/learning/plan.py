@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from benchmarks.learning.arm import Arm, Settings, Trial
 from benchmarks.runner import Result, read_results
 
+SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TUNING_SEED = 0
 """It is not reported, because the choice biases it upwards."""
 TIMING_SEED, TIMED_STEPS = 100, 12

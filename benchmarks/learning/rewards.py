@@ -12,9 +12,5 @@ def hamiltonian_scalar(completion: str, metadata: dict[str, Any]) -> float:
     return hamiltonian(completion, metadata).reward
 
 
-def hypergraph_scalar(completion: str, metadata: dict[str, Any]) -> float:
-    return hypergraph(completion, metadata).reward
-
-
 def hamiltonian_perfect(completion: str, metadata: dict[str, Any]) -> float:
     return float(hamiltonian(completion, metadata).reward == 1)

@@ -1,16 +1,17 @@
 """The studies: each one's tasks, arms and target. Costs are estimates for one H200, from the recorded runs."""
 
-from benchmarks.learning import arms, carried, recorded, verdicts
+from benchmarks.learning import arms, carried, padded, verdicts
 from benchmarks.learning.arm import Arm
 from benchmarks.learning.candidates import BRANCHES, HOLD_ENTROPY
-from benchmarks.learning.plan import Study
+from benchmarks.learning.plan import SMALLEST, Study
 from benchmarks.learning.tasks import TEST, TUNING
 
 _RIVALS = {"grpo": arms.GRPO, "maxrl": arms.MAXRL}
 _DEFAULTS = {"defaults": arms.DEFAULTS}
 _NO_PENALTY = {"no-penalty": Arm({"algorithm.spo.confidence_penalty": 0})}
+_GUIDED = {"guidance.solution_column": "solution"}
 _ADAPTIVE = {"training.curriculum": "adaptive"}
-_SHORT_AND_SMALL = {"model": recorded.MODEL, "steps": 48, "evaluate_every": 6}
+_SHORT_AND_SMALL = {"model": SMALLEST, "steps": 48, "evaluate_every": 6}
 
 STUDIES = {
     # Where the defaults may be chosen. 6 minutes, and 1 for each candidate.
@@ -72,9 +73,9 @@ STUDIES = {
     "guidance": Study(
         ("wall",),
         _DEFAULTS | {"grpo": Arm(arms.GRPO.settings), "supervised": arms.SUPERVISED},
-        {"guidance": Arm({"guidance.solution_column": "solution"})},
+        {"guidance": Arm(_GUIDED), "no-transfer": Arm(_GUIDED | {"guidance.transfer": 0})},
         verdicts.guidance,
-        model=recorded.MODEL,
+        model=SMALLEST,
         steps=64,
         evaluate_every=16,
         measure="perfect",
@@ -89,4 +90,5 @@ STUDIES = {
         **_SHORT_AND_SMALL,
     ),
     "carried": carried.STUDY,
-} | recorded.STUDIES
+    "padded": padded.STUDY,
+}

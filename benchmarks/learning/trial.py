@@ -74,7 +74,8 @@ def _train(container: Container, recorder: Recorder, budget: float | None) -> st
     try:
         launch(container, interrupts=interrupts, callbacks=[partial(_keep_to, budget, recorder)] if budget else [])
     except QgreError as error:
-        if isinstance(error, UserError) or error.__context__ or not recorder.record.steps:  # such as a full GPU
+        is_full = error.__context__ or str(error).startswith("Out of memory")
+        if isinstance(error, UserError) or is_full or not recorder.record.steps:
             raise
         return str(error)
     if interrupts.received:  # the run is saved

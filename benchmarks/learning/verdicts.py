@@ -20,14 +20,14 @@ class Check(NamedTuple):
 
 
 def outside(curves: Curves, arm: str) -> list[Check]:
-    rivals = {task: max(arms["grpo"], arms["maxrl"], key=_best) for task, arms in curves.items()}
+    rivals = {task: rival_in(arms) for task, arms in curves.items()}
     checks = []
     for unit, most in (("completions", 1 / 3), ("seconds", 1 / 2)):
         share = median(_share(curves[task][arm], rival, unit) for task, rival in rivals.items())
         text = f"the better baseline's best takes {share:.2f} of its {unit} in the median (at most {most:.2f})"
         checks.append(Check(share <= most, text))
     for task, rival in rivals.items():
-        last, best = round(curves[task][arm].mean()[-1], 2), round(_best(rival), 2)
+        last, best = round(curves[task][arm].mean()[-1], 2), round(best_of(rival), 2)
         checks.append(Check(last >= best, f"ends at {last:.2f} on {task} (the better baseline's best is {best:.2f})"))
     return checks
 
@@ -88,11 +88,15 @@ def options(curves: Curves, arm: str) -> list[Check]:
     return [Check(last > first + _FLAT, text), *(Check(False, stop) for stop in stops)]
 
 
-def _best(curve: Curve) -> float:
+def rival_in(arms: dict[str, Curve]) -> Curve:
+    return max(arms["grpo"], arms["maxrl"], key=best_of)
+
+
+def best_of(curve: Curve) -> float:
     return curve.mean().max()
 
 
 def _share(ours: Curve, rival: Curve, unit: str = "completions") -> float:
     """What reaching the rival's best costs, over what it costs the rival. One that never rose gives no win."""
-    theirs = rival.cost(_best(rival), unit)
-    return ours.cost(_best(rival), unit) / theirs if theirs else inf
+    theirs = rival.cost(best_of(rival), unit)
+    return ours.cost(best_of(rival), unit) / theirs if theirs else inf

@@ -133,6 +133,7 @@ def play(policy: Policy, problem: int, group: int, rng: np.random.Generator) -> 
 
 def win_rates(game: Game, algorithm: dict[str, object], seed: int, steps: int) -> list[float]:
     """Of each step's episodes, before they are trained on."""
+    algorithm = algorithm | {"spo": {"confidence_penalty": 0}}  # the simulated turns have no log-probabilities
     config = msgspec.convert({"model": {"path": "none"}, "environment": "simulated", "algorithm": algorithm}, Config)
     segmenter = load_segmenter(config.algorithm)
     credit = compose_credit(config, segmenter=segmenter, hint_extractor=None, logprobs=None, critic=None)

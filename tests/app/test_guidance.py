@@ -73,7 +73,7 @@ def test_a_prefix_gets_past_the_wall_and_then_fades(new_run):
     assert shares[0] < 0.6 and max(shares) > 0.8 and shares[-1] == run.log.steps[-1].metrics["hinted"] == 0
 
 
-def test_a_prefix_is_context_and_part_of_the_answer_but_is_neither_trained_on_nor_mastery(new_run):
+def test_a_prefix_is_context_and_part_of_the_answer_but_is_neither_reinforced_nor_mastery(new_run):
     run = new_run()
     train(run, 12, tutorial={"enabled": True, "skill_tree": {"all": {"match_metadata": {"system": "any"}}}})
     guided = [each for each in rollouts(run) if each.draw.prefix]
@@ -81,7 +81,7 @@ def test_a_prefix_is_context_and_part_of_the_answer_but_is_neither_trained_on_no
     assert {
         len(answer.text) for answer in run.reward.answers if set(answer.text) <= set("Yn") and answer.token_ids
     } == {len(SOLUTION)}
-    frames = [frame for frames, *_ in run.model.updates for frame in frames]
+    frames = [frame for frames, *_ in run.model.updates for frame in frames if frame.sampler_logprobs]
     drawn = {(each.context_ids, each.completion.token_ids) for each in rollouts(run)}
     assert {(frame.input_ids[: frame.start + 1], frame.targets) for frame in frames} <= drawn
     assert any(each.decoded.text == SOLUTION for each in guided)
@@ -118,3 +118,20 @@ def test_a_column_without_solutions_is_refused_before_the_model_loads(new_run, w
     with pytest.raises(UserError, match=message):
         train(run, 1)
     assert run.loads == 0
+
+
+@pytest.mark.parametrize("transfer", [0, 0.5])
+def test_a_prefix_is_imitated_if_it_led_to_a_perfect_answer(new_run, transfer):
+    run = new_run()
+    train(
+        run, 6, guidance={"solution_column": "worked", "transfer": transfer}, algorithm={"spo": {"rehearsal_steps": 0}}
+    )
+    outcomes = set()
+    for report, (frames, _, _) in zip(run.log.steps, run.model.updates, strict=True):
+        guided = [each.scored for each in report.credit if each.scored.rollout.draw.prefix]
+        outcomes |= {each.grade.reward for each in guided}
+        contexts = [each.rollout.context_ids for each in guided if each.grade.reward == 1 and transfer]
+        imitated = [frame for frame in frames if frame.sampler_logprobs is None]
+        assert [(*frame.input_ids, frame.targets[-1]) for frame in imitated] == contexts
+        assert all(set(frame.targets) == {RIGHT} and set(frame.advantages) == {transfer} for frame in imitated)
+    assert outcomes == {0, 1}

@@ -24,7 +24,7 @@ def inert(settings):
 
 def test_the_products_own_defaults_are_reported():
     names = ("llds_coef", "clip_ratio_low", "clip_ratio_high", "frontier_amplification", "spo.var_aware")
-    assert inert({}) == {f"algorithm.{name}" for name in names}
+    assert inert({}) == {f"algorithm.{name}" for name in (*names, "locked_credit")}
     needs = {"training.updates_per_batch": 2, "algorithm.step_qualities": {1: ["a"], 2: ["b"]}}
     assert inert(needs | {"algorithm.spo.baseline": "prompt"}) == set()
 

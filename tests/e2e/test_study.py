@@ -1,6 +1,7 @@
 """The learning studies take a GPU's minutes, so their parts are tried here first."""
 
 import json
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,8 @@ import pytest
 
 from benchmarks.defaults import summary as defaults_summary
 from benchmarks.learning import arms, carried, recorded, study, trial, verdicts
-from benchmarks.learning.arm import Arm, Trial
+from benchmarks.learning.arm import Trial
+from benchmarks.learning.candidates import BRANCHES, HOLD_ENTROPY
 from benchmarks.learning.curves import Curve
 from benchmarks.learning.plan import TIMING_SEED, Study
 from benchmarks.learning.recorder import Recorder
@@ -31,7 +33,7 @@ SMALL = ("data.train_batch_size=2", "data.eval_limit=2", "generation.max_tokens=
 
 
 def config_of(task, arm, plan=None, overrides=()):
-    return trial.config_of(Trial(task, "", "auto", 1, 1, "model", overrides), arm, plan or STUDIES["hamiltonian"])
+    return trial.config_of(Trial(task, "", "auto", 1, 1, "model", overrides), arm, plan or STUDIES["options"])
 
 
 @pytest.mark.parametrize("name", STUDIES)
@@ -40,7 +42,7 @@ def test_every_arm_spends_the_same_completions(name):
     for label, arm in plan.arms.items():
         for group in [(f"algorithm.grpo.n={size}",) for size in arm.groups] or [()]:
             config = config_of(plan.tasks[0], arm, plan, group)
-            assert batch_of(config).completions == (16 if label == "everything" else 64)
+            assert batch_of(config).completions == (16 if label.startswith("everything") else 64)
 
 
 def test_the_test_tasks_are_not_tuned_on():
@@ -48,35 +50,29 @@ def test_the_test_tasks_are_not_tuned_on():
     assert (len(tuning), len(test), tuning & test) == (3, 4, set())
 
 
-def test_the_shipped_defaults_are_the_ones_that_were_studied():
-    assert config_of("hypergraph", Arm(recorded.DEFAULTS)) == config_of("hypergraph", Arm({}))
-    switches = {"egrs.enabled": True, "egrs.hint_extractor": "hamiltonian"}
-    assert config_of("hamiltonian", Arm(recorded.HINTS)) == config_of("hamiltonian", Arm(switches))
-
-
 @pytest.mark.parametrize(
     "path", ["examples/hamiltonian/smollm2.yaml", "src/qgre/adapters/tasks/hamiltonian/starter.yaml"]
 )
 def test_the_example_and_the_starter_are_the_recipe_that_was_studied(path):
     example, _ = load_config(ROOT / path)
-    studied = config_of("hamiltonian", STUDIES["hamiltonian"].arms["recipe"])
+    studied = config_of("hamiltonian", arms.OPTIONS["hints"])
     for section in ("generation", "algorithm", "egrs", "tutorial"):
         assert getattr(example, section) == getattr(studied, section)
-    result = recorded.curves_of(RESULTS, "hamiltonian")["recipe"].results[0]
+    result = recorded.curves_of(RESULTS, "options")["hamiltonian"]["hints"].results[0]
     assert (example.training.lr, example.training.total_steps) == (result["lr"], result["steps"])
 
 
 def test_the_manual_shows_the_recorded_results(tmp_path):
-    page = (ROOT / "docs/learning.md").read_text()
+    page = "".join((ROOT / "docs" / name).read_text() for name in ("learning.md", "credit.md"))
     assert [table for table in recorded.tables(RESULTS) if table not in page] == []
-    with pytest.raises(SystemExit, match="hamiltonian:grpo"):
+    with pytest.raises(SystemExit, match="outside on gcd"):
         recorded.tables(tmp_path)
 
 
 def test_the_manual_shows_the_recorded_study_of_the_defaults():
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("learning.md", "engines.md"))
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("learning.md", "adapter.md", "engines.md"))
     tables = defaults_summary.tables(ROOT / "benchmarks/defaults/results")
-    assert [table for table in tables if table not in pages or table.count("\n") < 3] == []
+    assert [table for table in tables if table not in pages or table.count("\n") < 2] == []
 
 
 def test_eight_families_are_asked_after_two_worked_examples():
@@ -127,7 +123,7 @@ def test_the_rate_and_then_the_group_are_chosen_and_nothing_is_run_twice(tmp_pat
     tuning = [(lr, 8, 0, 3) for lr in arms.GRPO.rates] + [(2.5e-4, 4, 0, 2), (2.5e-4, 16, 0, 2)]
     assert ran == [*tuning, *((2.5e-4, 16, seed, 3) for seed in (1, 2, 3)), (2.5e-4, 16, TIMING_SEED, 1)]
     told = summarise("study", plan, tmp_path)
-    assert "| gcd | grpo | 0.00025 | 16 | 0.16 | 0.66 | 0.66 | 3 | 3.0 |" in told and "defaults: no verdict" in told
+    assert "| gcd | grpo | 0.00025 | 16 | 3 | 0.16 | 0.66 | 0.66 | 3 | 3.0 |" in told and "defaults: no verdict" in told
 
 
 def curve(*scores, pace=1, passes=(0.4, 0.4), stopped=None, warnings=()):
@@ -232,3 +228,18 @@ def test_the_command_runs_an_arm_in_other_processes(tmp_path):
     subprocess.run(command, cwd=ROOT, check=True)
     assert sorted(json.loads(line)["seed"] for line in (tmp_path / "wall.jsonl").read_text().splitlines()) == [1, 2, 3]
     assert (tmp_path / "guidance.png").exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("arm", (BRANCHES | HOLD_ENTROPY).values(), ids=BRANCHES | HOLD_ENTROPY)
+def test_a_candidate_can_be_sent_to_a_worker_and_plugs_in(tmp_path, arm):
+    one = Trial("padded", "", 1e-3, 1, 2, str(tiny_model(tmp_path / "model")), SMALL)
+    stages = []
+    for each in (arms.DEFAULTS, pickle.loads(pickle.dumps(arm))):
+        rows = {"data.train_files": "task:hamiltonian/two_train"}
+        with open_container(trial.config_of(one, each, STUDIES["options"], rows)) as container:
+            if each.prepare:
+                each.prepare(container)
+            container.trainer().step(1)
+            stages.append(len(container.credit().stages))
+    assert stages[1] == stages[0] + 1

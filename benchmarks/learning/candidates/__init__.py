@@ -1,4 +1,4 @@
-"""Arms that may earn a place among the defaults. README.md says what each is."""
+"""Arms that may earn a place among the defaults. They are not in the product, and have no results yet."""
 
 from benchmarks.learning.arm import Arm
 from benchmarks.learning.candidates.branches import branch
@@ -7,4 +7,3 @@ from benchmarks.learning.candidates.plugging import editing_credit
 
 BRANCHES = {"branches": Arm({}, editing_credit(branch))}
 HOLD_ENTROPY = {"hold-entropy": Arm({}, editing_credit(hold_entropy))}
-NO_REHEARSAL = {"no-rehearsal": Arm({"algorithm.spo.rehearsal_steps": 0})}

@@ -8,7 +8,6 @@ from dependency_injector import providers
 
 from qgre.app.wiring.container import Container
 from qgre.domain.credit.assigner import CreditAssigner
-from qgre.domain.credit.samples import Stage
 
 
 def editing_credit(edit: Callable[[CreditAssigner], None]) -> Callable[[Container], None]:
@@ -24,8 +23,3 @@ def _prepare(edit: Callable[[CreditAssigner], None], container: Container) -> No
         return credit
 
     container.credit.override(providers.Singleton(edited))
-
-
-def insert_after(credit: CreditAssigner, kind: type, stage: Stage) -> None:
-    index = 1 + next(index for index, each in enumerate(credit.stages) if isinstance(each, kind))
-    credit.stages = [*credit.stages[:index], stage, *credit.stages[index:]]

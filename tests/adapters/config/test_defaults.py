@@ -112,3 +112,9 @@ def test_the_loss_penalty_and_rehearsal_of_each_version(source, keys, expected):
 def test_an_older_config_carries_only_what_it_did(source, version, generation, expected):
     config, _ = load_config(source | {"version": version, "generation": generation})
     assert config.generation.max_staleness == expected
+
+
+@pytest.mark.parametrize(("version", "expected"), [(4, (2, 1)), (3, (0, 0))])
+def test_locked_credit_and_the_transfer_of_prefixes_came_with_version_4(source, version, expected):
+    config, _ = load_config(source | {"version": version})
+    assert (config.algorithm.locked_credit, config.guidance.transfer) == expected

@@ -72,3 +72,9 @@ def test_a_merge_that_training_cannot_match_is_warned_of_at_start(tiny):
     [warning] = warnings(bf16, fast_inference=False)
     assert "direct_copy" in warning and "float16" in warning
     assert warnings(bf16) == warnings(bf16._replace(dtype=torch.float32), fast_inference=False) == []
+
+
+@pytest.mark.parametrize(("dtype", "strategy"), [(torch.bfloat16, "direct_copy"), (torch.float32, "merge")])
+def test_a_cpu_is_spared_the_copy_in_float16(tiny, dtype, strategy):
+    engine = engine_on(Backend("cpu", dtype, triton=False), tiny(), SAMPLING, {"weight_sync_strategy": "auto"})
+    assert any(path.endswith(f"weight sync: {strategy}") for path in engine.paths)

@@ -77,3 +77,10 @@ def test_a_quality_that_was_left_out_does_not_veto_the_hinted_span_of_a_success(
 
 def test_a_success_without_a_span_cannot_be_told_from_a_failure_without_one():
     assert credit_of({"somewhere": 1, "everywhere": 0}, hints=("somewhere",)).transfer is None
+
+
+@pytest.mark.parametrize(("locked_credit", "rest"), [(2, 0), (0, 0.4)])
+def test_in_an_early_phase_what_no_active_quality_owns_is_not_imitated(locked_credit, rest):
+    algorithm = {"step_qualities": {1: ["a"], 2: ["b"]}, "locked_credit": locked_credit}
+    credit = credit_of({"a": 1, "b": 0}, algorithm=algorithm, active=("a",), frontier=("a",))
+    assert credit.transfer == (0.4, 0.4, rest, rest, rest)

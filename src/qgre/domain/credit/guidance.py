@@ -95,7 +95,7 @@ class Guidance:
 class PrefixTransfer(Struct, frozen=True):
     """A prefix that led to a perfect answer is imitated, once for each group.
 
-    Otherwise the model learns only how answers end, and the prefix stops fading at the first token that it never guesses.
+    Otherwise the model learns only how answers end, and the prefix stops fading at a token that it never guesses.
     """
 
     advantage: float
