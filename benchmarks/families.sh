@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 models=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench
 
 compare() {
-    python -m qgre bench --json --workload "$1" --set model.engine=torch
+    python -m qgre bench --json --workload "$1" --set model.engine=torch --steps 3
     python -m qgre bench --json --workload "$1" --set model.engine=torch --set model.fast_inference=false --steps 1
     python benchmarks/peers/unsloth_generate.py --model "$models/$2-endless" --workload "$1" --warmup 2 --steps 1
 }

@@ -1,11 +1,11 @@
 #!/bin/sh
-# The GPU figures of docs/performance.md and docs/engines.md, one JSON line each. Nothing else may use the card.
+# The figures of docs/engines.md, and those against the floor in docs/performance.md, one JSON line each.
+# Nothing else may use the card.
 # It needs the `unsloth` extra, which brings vLLM and TRL, and TRL 1.20 in the folder that TRL_1_20 names:
 #     pip install --no-deps --target /tmp/trl trl==1.20.0 && TRL_1_20=/tmp/trl benchmarks/gpu.sh
 set -eu
 cd "$(dirname "$0")/.."
 : "${TRL_1_20:?name the folder that holds TRL 1.20}"
-model=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench/qwen3-28x2048-endless
 
 bench() { python -m qgre bench --json --workload "$@"; }
 
@@ -18,6 +18,4 @@ for engine in vllm unsloth; do
     bench short --set model.engine=$engine --set model.gpu_memory_utilization=0.08 --set data.max_prompt_length=320
 done
 
-for workload in short short-nf4; do python benchmarks/peers/unsloth_vllm.py --model "$model" --workload $workload; done
-PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model"
 PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_head.py

@@ -10,8 +10,8 @@ model=${MODEL:-$(hf download --quiet HuggingFaceTB/SmolLM2-1.7B-Instruct --exclu
 
 bench() { python -m qgre bench --json --workload gsm8k --set "model.path=$model" ${data:+--set "data.train_files=$data"} "$@"; }
 
-bench --set model.memory_limit_gib=44
-bench --set model.memory_limit_gib=32 --set generation.max_staleness=0
-python benchmarks/peers/unsloth_vllm.py --model "$model" --workload gsm8k ${data:+--data "$data"}
-PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model" --workload gsm8k --micro-batches 2 \
-    ${data:+--data "$data"}
+bench --set model.memory_limit_gib=44 --steps 20
+bench --set model.memory_limit_gib=32 --set generation.max_staleness=0 --steps 8
+python benchmarks/peers/unsloth_vllm.py --model "$model" --workload gsm8k --warmup 2 --steps 8 ${data:+--data "$data"}
+PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model" --workload gsm8k --warmup 2 --steps 8 \
+    --micro-batches 2 ${data:+--data "$data"}

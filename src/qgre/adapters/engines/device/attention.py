@@ -18,6 +18,8 @@ def causal_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, window: int | None = None
 ) -> Tensor:
     """Over [batch, heads, tokens, width]. The queries are those of the last tokens. A window counts their own."""
+    if query.is_cpu and query.dtype != torch.float32:  # a CPU's kernel is five times slower in 16 bits
+        return causal_attention(query.float(), key.float(), value.float(), scale, window).to(query.dtype)
     mask, earlier = None, key.shape[2] - query.shape[2]
     if window is not None and key.shape[2] > window:
         unseen = max(0, earlier + 1 - window)
