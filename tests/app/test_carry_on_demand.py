@@ -7,6 +7,7 @@ from qgre.domain.episodes import RequestSeed
 from qgre.domain.records import Completion
 from tests.app.test_carry import rollouts_of
 from tests.app.test_resume import Killed, at_step, kill, without_warnings
+from tests.support.credit import config_of
 from tests.support.fake_scheduler import Rambler
 from tests.support.fakes import STOP, FakeRun
 
@@ -60,3 +61,12 @@ def test_a_resume_is_exact(tmp_path, step):
         train(split, LONG_TAIL, on_step=at_step(step, kill))
     train(split, LONG_TAIL)
     assert without_warnings(split.log) == without_warnings(whole.log)
+
+
+@pytest.mark.parametrize(
+    ("engine", "graphs", "bound"), [("auto", True, 3), ("torch", True, 3), ("auto", False, 0), ("mine:build", True, 0)]
+)
+def test_the_torch_engine_suggests_it_on_a_gpu_unless_a_plug_in_wraps_it(engine, graphs, bound):
+    from qgre.adapters.engines.embedded import suggest_staleness
+
+    assert suggest_staleness(config_of(model={"engine": engine}), graphs) == bound

@@ -63,8 +63,13 @@ def assemble(config: Config, sampling: Sampling, model: LoraModel, memory: Memor
         f"decoding: {decoding}; weight sync: {strategy}",
     )
     scheduler = NativeScheduler(sampler) if isinstance(sampler, NativeSampler) else None
-    staleness = _GPU_STALENESS if graphs else 0
+    staleness = suggest_staleness(config, graphs)
     return replace(trainer.engine(sampler, weights, paths), scheduler=scheduler, suggested_staleness=staleness)
+
+
+def suggest_staleness(config: Config, graphs: bool) -> int:
+    """A plug-in that builds on this engine may have wrapped its sampler, which carried rows would pass by."""
+    return _GPU_STALENESS if graphs and config.model.engine in ("auto", "torch") else 0
 
 
 def sync_strategy(config: Config, backbone: Backbone | None, device: torch.device, free_bytes: int) -> str:

@@ -1,4 +1,4 @@
-"""How a decoding step's products and attention are divided among programs. The sizes come from sweeps on an H100."""
+"""How a decoding step's products and attention are divided among programs. The sizes are from sweeps on Hopper."""
 
 from typing import NamedTuple
 
