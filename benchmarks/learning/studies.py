@@ -1,4 +1,4 @@
-"""The studies: each one's tasks, arms and target. Costs are estimates for one H200, from the recorded runs."""
+"""The studies: each one's tasks, arms and target. Costs are estimates for one H200."""
 
 from benchmarks.learning import arms, carried, padded, verdicts
 from benchmarks.learning.arm import Arm
