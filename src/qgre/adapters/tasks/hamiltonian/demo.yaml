@@ -13,7 +13,8 @@ generation:
   max_tokens: 96
 
 algorithm:
-  spo: {family_column: system}
+  loss_type: grpo # each answer weighs the same, however long it runs on
+  spo: {family_column: system, rehearsal_max_surprisal: 0}
 
 training:
   total_steps: 12
