@@ -73,15 +73,16 @@ def test_a_prefix_gets_past_the_wall_and_then_fades(new_run):
     assert shares[0] < 0.6 and max(shares) > 0.8 and shares[-1] == run.log.steps[-1].metrics["hinted"] == 0
 
 
-def test_a_prefix_is_context_and_part_of_the_answer_but_is_neither_reinforced_nor_mastery(new_run):
+def test_without_transfer_a_prefix_is_part_of_the_answer_but_neither_trained_on_nor_mastery(new_run):
     run = new_run()
-    train(run, 12, tutorial={"enabled": True, "skill_tree": {"all": {"match_metadata": {"system": "any"}}}})
+    tutorial = {"enabled": True, "skill_tree": {"all": {"match_metadata": {"system": "any"}}}}
+    train(run, 12, tutorial=tutorial, guidance={"solution_column": "worked", "transfer": 0})
     guided = [each for each in rollouts(run) if each.draw.prefix]
     assert all(text_of(each.context_ids).endswith(":" + text_of(each.draw.prefix_ids)) for each in guided)
     assert {
         len(answer.text) for answer in run.reward.answers if set(answer.text) <= set("Yn") and answer.token_ids
     } == {len(SOLUTION)}
-    frames = [frame for frames, *_ in run.model.updates for frame in frames if frame.sampler_logprobs]
+    frames = [frame for frames, *_ in run.model.updates for frame in frames]
     drawn = {(each.context_ids, each.completion.token_ids) for each in rollouts(run)}
     assert {(frame.input_ids[: frame.start + 1], frame.targets) for frame in frames} <= drawn
     assert any(each.decoded.text == SOLUTION for each in guided)

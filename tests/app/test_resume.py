@@ -49,12 +49,11 @@ def send(number):
 
 
 def without_warnings(log):
-    """What a watchdog says once, it says once in each process."""
-
-    def lasting(notices):
-        return [notice for notice in notices if notice.level != "warning" and "all got full marks" not in notice.text]
-
-    return log.evaluations, [replace(report, notices=lasting(report.notices)) for report in log.steps]
+    """A warning that is given once is given once in each process."""
+    return log.evaluations, [
+        replace(report, notices=[notice for notice in report.notices if notice.level != "warning"])
+        for report in log.steps
+    ]
 
 
 def full_run(folder):
@@ -63,7 +62,7 @@ def full_run(folder):
 
 def train_everything(run, **keys):
     training = {"total_steps": 10, "quality_window_size": 4, "eval_freq": 5, "save_freq": 4}
-    return run.train(fake=FakeModel(0.4, 0.2), training=training, **EVERYTHING, **keys)
+    return run.train(fake=FakeModel(0.4, 0.15), training=training, **EVERYTHING, **keys)
 
 
 @pytest.mark.parametrize(("step", "act"), [(5, send(signal.SIGTERM)), (7, kill), (2, kill), (10, kill)])

@@ -72,7 +72,9 @@ def test_the_manual_shows_the_recorded_results(tmp_path):
 def test_the_manual_shows_the_recorded_study_of_the_defaults():
     pages = "".join((ROOT / "docs" / name).read_text() for name in ("learning.md", "adapter.md", "engines.md"))
     tables = defaults_summary.tables(ROOT / "benchmarks/defaults/results")
-    assert [table for table in tables if table not in pages or table.count("\n") < 2] == []
+    assert [table for table in tables if table not in pages] == []
+    by_command, *others = tables
+    assert "| nf4 |" in by_command and all(table.count("\n") >= 3 for table in others)
 
 
 def test_eight_families_are_asked_after_two_worked_examples():

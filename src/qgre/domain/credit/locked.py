@@ -20,7 +20,8 @@ class LockedCredit(Struct, frozen=True):
     def __call__(self, batch: SampleBatch) -> None:
         alike: dict[tuple[Placement, bool], list[Sample]] = defaultdict(list)
         for sample in batch.samples:
-            if _locked(sample) and sample.owned.keys() >= sample.raw_scores.keys():
+            some_locked = len(sample.raw_scores) < len(sample.scored.grade.scores)
+            if some_locked and sample.owned.keys() >= sample.raw_scores.keys():
                 alike[sample.draw.placement, sample.draw.aided].append(sample)
         for samples in alike.values():
             for sample, advantage in zip(samples, _advantages(samples), strict=True):
@@ -36,12 +37,13 @@ def _locked(sample: Sample) -> dict[str, float]:
 
 def _advantages(samples: list[Sample]) -> Iterator[float]:
     """Each score is measured against these samples' mean, as a share of their spread, so units do not matter."""
+    rows = [_locked(sample) for sample in samples]
     columns: dict[str, list[float]] = defaultdict(list)
-    for sample in samples:
-        for quality, score in _locked(sample).items():
+    for row in rows:
+        for quality, score in row.items():
             columns[quality].append(score)
     means = {quality: fmean(scores) for quality, scores in columns.items()}
     spreads = {quality: max(scores) - min(scores) for quality, scores in columns.items()}
-    for sample in samples:
-        shares = {q: (score - means[q]) / spreads[q] if spreads[q] else 0.0 for q, score in _locked(sample).items()}
+    for sample, row in zip(samples, rows, strict=True):
+        shares = {q: (score - means[q]) / spreads[q] if spreads[q] else 0.0 for q, score in row.items()}
         yield sample.mean(shares, shares)
