@@ -49,7 +49,7 @@ class SpoConfig(Section, frozen=True, kw_only=True):
     rarity_boost: Annotated[float, about("Multiplies advantages at the lowest baseline, less above.", ge=1)] = 10.0
     rehearsal_steps: Annotated[Natural, about("Further steps that an unexpected success is trained on.")] = 8
     rehearsal_max_surprisal: Annotated[
-        NonNegative, about("A success whose tokens cost more nats is not rehearsed; 0 is no limit.")
+        NonNegative, about("A success is not rehearsed if it, or the usual one, costs more nats; 0 is no limit.")
     ] = 24.0
     confidence_penalty: Annotated[NonNegative, about("A wrong answer loses this × its own probability.")] = 2.0
 

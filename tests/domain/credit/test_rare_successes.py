@@ -92,3 +92,39 @@ def test_a_success_of_many_free_choices_is_not_rehearsed(limit, length, rehearse
 def test_a_short_span_is_rehearsed_however_long_its_answer():
     one = scored({"a": 1, "b": 0}, "a" * 200, spans=HALVES, stop=True)
     assert len(replays_after(rehearsing(), [one])[1]) == 1
+
+
+def among_failures(*costs, **how):
+    """Successes that cost so many nats each."""
+    wins = [scored(1, "a" * (cost - 1), stop=True, prompt=f"{cost}-{n}", **how) for n, cost in enumerate(costs)]
+    return [*wins, *(scored(0, prompt=f"lost-{n}") for n in range(20 * len(costs)))]
+
+
+def rehearsed_costs(*batches, limit=24, resume=False):
+    """Of each batch's successes."""
+    spo = {"baseline": "family", "rehearsal_steps": 1, "rehearsal_max_surprisal": limit}
+    credit, costs = assigner(spo=spo), []
+    for step, batch in enumerate([*batches, [scored(0)]], start=1):
+        costs.append([len(replay.token_ids) for replay in credit.assign(batch, step).replays])
+        if resume:
+            state, credit = saved(credit), assigner(spo=spo)
+            restore(credit, state)
+    return costs[1:]
+
+
+LONG = (90, 70, 60, 80, 120, 50, 100)
+
+
+def test_the_likeliest_of_long_answers_is_not_picked_out_for_imitation():
+    assert rehearsed_costs(among_failures(20, *LONG)) == [[]]
+    assert rehearsed_costs(among_failures(20, *LONG), limit=0) == [[20, *LONG]]
+
+
+def test_a_few_rambling_successes_do_not_stop_the_rehearsal_of_short_ones():
+    assert rehearsed_costs(among_failures(*LONG[:3], 3, 4, 5, 6, 7)) == [[3, 4, 5, 6, 7]]
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_rehearsal_returns_when_answers_have_become_short_but_not_when_they_have_only_narrowed(resume):
+    batches = among_failures(20, *LONG), among_failures(*[20] * 16), among_failures(*[5] * 9)
+    assert rehearsed_costs(*batches, resume=resume) == [[], [], [5] * 9]

@@ -2,7 +2,10 @@
 
 One update seldom makes it likely enough to be sampled again, and by then the policy may have stopped trying.
 A long answer is made of many free choices, few of which earned its reward. Imitating it would only narrow the policy.
+Imitating just the likeliest of such answers would narrow it faster still, so the limit also holds for the usual one.
 """
+
+from statistics import median
 
 from msgspec import Struct, field
 
@@ -14,6 +17,10 @@ SURPRISE = 0.85
 """How far a score must be above its baseline, as a share of its range."""
 LARGEST_SHARE = 3 / 8
 """The buffer's size, as a share of a batch's. The newest entries stay."""
+RECENT, ENOUGH = 16, 8
+"""How many of a quality's last unaided successes are kept, and how many show what they usually cost."""
+RETURN_SHARE = 1 / 4
+"""Of the limit. A quality whose successes have fallen only just under it would soon have no variety left."""
 
 
 class Entry(Struct, array_like=True):
@@ -21,8 +28,21 @@ class Entry(Struct, array_like=True):
     last_step: int
 
 
-class ReplayBufferState(Struct):
+class Costs(Struct):
+    """The surprisals of a quality's unexpected successes."""
+
+    recent: list[float] = []
+    too_high: bool = False
+
+    def add(self, cost: float, limit: float) -> None:
+        self.recent = [*self.recent, cost][-RECENT:]
+        if len(self.recent) >= ENOUGH:
+            self.too_high = median(self.recent) > limit * (RETURN_SHARE if self.too_high else 1)
+
+
+class ReplayBufferState(Struct, omit_defaults=True):
     entries: list[Entry] = field(default_factory=list, name="bookings")  # the name that checkpoints use
+    costs: dict[str, Costs] = {}
 
 
 class ReplayBuffer:
@@ -35,21 +55,27 @@ class ReplayBuffer:
         batch.replays = [entry.replay for entry in due]
         batch.metrics["rehearsed"] = len(due)
         later = [entry for entry in due if entry.last_step > batch.step]
-        new = (sample for sample in batch.training if _surprised(sample, self._max_surprisal))
-        later += [Entry(_replay(sample), batch.step + self._steps) for sample in new]
+        successes = [(sample, q, surprisal(sample, q)) for sample in batch.training for q in _surprises(sample)]
+        for sample, quality, cost in successes:
+            if not sample.draw.aided:
+                self.state.costs.setdefault(quality, Costs()).add(cost, self._max_surprisal)
+        new = {id(sample): sample for sample, quality, cost in successes if self._is_cheap(quality, cost)}
+        later += [Entry(_replay(sample), batch.step + self._steps) for sample in new.values()]
         self.state.entries = later[-max(1, round(LARGEST_SHARE * len(batch.samples))) :]
 
+    def _is_cheap(self, quality: str, cost: float) -> bool:
+        return cost <= self._max_surprisal and not self.state.costs.get(quality, Costs()).too_high
 
-def _surprised(sample: Sample, max_surprisal: float) -> bool:
+
+def _surprises(sample: Sample) -> list[str]:
     """A hinted success is no surprise, and imitating one that was cut off would teach the model to run on."""
     if sample.draw.hints or sample.rollout.completion.finish_reason != "stop" or max(sample.token_advantages) <= 0:
-        return False
-    return any(
-        sample.weight(q) > 0
-        and (sample.scores[q] - sample.baselines[q]) / sample.range(q).width > SURPRISE
-        and surprisal(sample, q) <= max_surprisal
+        return []
+    return [
+        q
         for q in sample.trained_on
-    )
+        if sample.weight(q) > 0 and (sample.scores[q] - sample.baselines[q]) / sample.range(q).width > SURPRISE
+    ]
 
 
 def _replay(sample: Sample) -> Replay:
