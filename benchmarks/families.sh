@@ -1,7 +1,7 @@
 #!/bin/sh
 # `short` on the shapes of Gemma 3 1B, Gemma 4 E2B and Qwen3.5-2B, one JSON line each: on the native path, through
 # transformers, and on Unsloth. Nothing else may use the card. It needs the `unsloth` extra, and for Unsloth to be at
-# its best on Qwen3.5, flash-linear-attention and causal-conv1d.
+# its best on Qwen3.5, causal-conv1d.
 set -eu
 cd "$(dirname "$0")/.."
 models=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench
