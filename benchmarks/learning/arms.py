@@ -7,17 +7,26 @@ from typing import Any
 import yaml
 
 from benchmarks.learning.arm import Arm, Settings
+from benchmarks.learning.plugging import editing_credit
 from benchmarks.learning.supervised import imitate_solutions
 from benchmarks.learning.tasks import SKILLS
 from qgre.adapters.config_file.defaults import EARLIER_DEFAULTS
+from qgre.domain.credit.assigner import CreditAssigner
 
 _ROOT = Path(__file__).parents[2]
+
+
+def _draw_evenly(credit: CreditAssigner) -> None:
+    """Prompts are drawn by their expected scores, which is a curriculum of its own even with every tier open."""
+    credit.expectation = lambda: lambda prompt, placement: 0.5
+
 
 DEFAULTS = Arm({})
 GRPO = Arm({"algorithm.mode": "grpo", "algorithm.credit": "sequence"}, rates=(1e-4, 2.5e-4, 5e-4), groups=(8, 4, 16))
 MAXRL = GRPO._replace(settings=GRPO.settings | {"algorithm.scale_rewards": "mean"})
 SEQUENCE = Arm({"algorithm.credit": "sequence"})
-FLAT = Arm({"data.tier_order": []})
+OPEN = Arm({"data.tier_order": []})
+FLAT = OPEN._replace(prepare=editing_credit(_draw_evenly))
 SUPERVISED = Arm({}, imitate_solutions)
 TREE: Settings = {
     "tutorial.enabled": True,

@@ -11,34 +11,54 @@ from pathlib import Path
 from benchmarks.learning import carried
 from benchmarks.learning.curves import Curve, Curves, plot, read_curves, table
 from benchmarks.learning.studies import STUDIES
-from benchmarks.learning.verdicts import LADDER_TOP, best_of, rival_in
+from benchmarks.learning.verdicts import LADDER_TOP, SHORT_LADDER_TOP, best_of, rival_in
 
+_SPANS = {"defaults": "The defaults", "sequence": "No spans"}
 _ABLATION = {
     ("hamiltonian", "score"): {
-        "options:defaults": "The defaults",
-        "options:grpo": "GRPO",
+        "spans:defaults": "The defaults",
         "spans:sequence": "No spans (`credit: sequence`)",
+        "options:grpo": "GRPO",
         "options:hints": "Hints, at a rate of 5e-4",
-        "options:tiers": "Gated tiers",
-        "tree:tree": "A gated skill tree",
         "tree:adaptive": "An adaptive skill tree",
+        "tree:tree": "A gated skill tree",
+        "options:tiers": "Gated tiers",
+        "options:phases": "Phases",
         "options:phases-locked-0": "Phases, with `locked_credit: 0`",
-        "options:everything-locked-0": "`examples/everything`, with `locked_credit: 0`",
-        "options:original-locked-0": "A config of the original QGRE, with `locked_credit: 0`",
-        "options:original-v1": "That config with `version: 1`",
+        "options:critic": "The critic",
+        "options:eric": "ERIC",
+        "options:egrs": "EGRS",
+        "options:kl": "KL of 0.01",
+        "options:llds": "LLDS, with a lag of 2",
+        "options:traces": "Traces of 0.3",
+        "options:aspiration": "Aspiration of 0.5",
+        "options:lora-dropout": "LoRA dropout of 0.05",
+        "options:lora-pro": "LoRA-Pro",
+        "options:everything": "`examples/everything`",
+        "options:everything-locked-0": "The same, with `locked_credit: 0`",
+        "options:original": "A config of the original QGRE",
+        "options:original-locked-0": "The same, with `locked_credit: 0`",
+        "options:original-v1": "The same, with `version: 1`",
     },
-    ("hypergraph", "score"): {"spans:defaults": "The defaults", "spans:sequence": "No spans"},
-    ("ladder", LADDER_TOP): {
-        "ladder:flat": "All tiers open",
-        "ladder:tiers": "Gated tiers",
-        "ladder:adaptive": "Adaptive tiers",
+    ("hypergraph", "score"): {
+        **{f"spans:{arm}": label for arm, label in _SPANS.items()},
+        **{f"spans-360m:{arm}": f"{label}, on 360M" for arm, label in _SPANS.items()},
+    },
+    ("ladder", LADDER_TOP): {"ladder:adaptive": "Adaptive tiers", "ladder:flat": "Even draws"},
+    ("short-ladder", SHORT_LADDER_TOP): {
+        "short-ladder:adaptive": "Adaptive tiers",
+        "short-ladder:flat": "Even draws",
+        "short-ladder:open": "All tiers open, drawn by priority",
+        "short-ladder:tiers": "Gated tiers",
     },
     ("wall", "perfect"): {
         "guidance:defaults": "The defaults",
         "guidance:grpo": "GRPO",
+        "guidance:guidance": "Guidance",
         "guidance:no-transfer": "Guidance, with `transfer: 0`",
         "guidance:supervised": "Supervised training",
     },
+    ("worded", "perfect"): {"wordings:defaults": "The defaults"},
 }
 
 
@@ -79,10 +99,12 @@ def ablation(folder: Path) -> str:
                 study, _, arm = name.partition(":")
                 curve = curves_of(folder, study)[task][arm]
                 last = curve.completions[-1]
-                stops = (min(curve.completions, key=lambda at: abs(at - part * last)) for part in (0, 0.25, 0.5, 1))
-                yield ["" if place else f"`{task}`", label, f"{last:,}", *(curve.cell(measure, at) for at in stops)]
+                stops = (min(curve.completions, key=lambda at: abs(at - part * last)) for part in (0, 0.25, 0.5))
+                means = (f"{curve.mean(measure)[curve.completions.index(at)]:.2f}" for at in stops)
+                seeds = str(len(curve.results))
+                yield ["" if place else f"`{task}`", label, seeds, f"{last:,}", *means, curve.cell(measure)]
 
-    return table(("Task", "Arm", "Completions", "Untrained", "A quarter in", "Halfway", "At the end"), rows())
+    return table(("Task", "Arm", "Seeds", "Completions", "Untrained", "A quarter in", "Halfway", "At the end"), rows())
 
 
 def lengths(arms: dict[str, Curve]) -> str:
@@ -100,11 +122,12 @@ def tables(folder: Path) -> list[str]:
 
 
 def draw(folder: Path, path: Path) -> None:
-    options, spans = (curves_of(folder, study)["hamiltonian"] for study in ("options", "spans"))
-    mechanics = {arm: (options | spans)[arm] for arm in ("grpo", "sequence", "defaults", "hints")}
-    panels = {task: (arms, "score") for task, arms in curves_of(folder, "outside").items()}
-    ladder = curves_of(folder, "ladder")["ladder"]
-    plot(panels | {"hamiltonian": (mechanics, "score"), "ladder": (ladder, LADDER_TOP)}, path)
+    panels = {
+        task: (arms, "score") for study in ("outside", "spans") for task, arms in curves_of(folder, study).items()
+    }
+    panels["ladder"] = curves_of(folder, "ladder")["ladder"], LADDER_TOP
+    panels["wall"] = curves_of(folder, "guidance")["wall"], "perfect"
+    plot(panels, path)
 
 
 if __name__ == "__main__":

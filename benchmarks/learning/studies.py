@@ -1,8 +1,8 @@
-"""The studies: each one's tasks, arms and target. Costs are estimates for one H200."""
+"""The studies: each one's tasks, arms and target. Costs are estimates for one H100."""
 
 from benchmarks.learning import arms, carried, padded, verdicts
 from benchmarks.learning.arm import Arm
-from benchmarks.learning.candidates import BRANCHES, HOLD_ENTROPY
+from benchmarks.learning.candidates import HOLD_ENTROPY
 from benchmarks.learning.plan import SMALLEST, Study
 from benchmarks.learning.tasks import TEST, TUNING
 
@@ -12,42 +12,55 @@ _NO_PENALTY = {"no-penalty": Arm({"algorithm.spo.confidence_penalty": 0})}
 _GUIDED = {"guidance.solution_column": "solution"}
 _ADAPTIVE = {"training.curriculum": "adaptive"}
 _SHORT_AND_SMALL = {"model": SMALLEST, "steps": 48, "evaluate_every": 6}
+_SPANS = Study(
+    ("hamiltonian", "hypergraph"), {"sequence": arms.SEQUENCE}, _DEFAULTS, verdicts.spans, **_SHORT_AND_SMALL
+)
 
 STUDIES = {
     # Where the defaults may be chosen. 6 minutes, and 1 for each candidate.
     "tuning": Study(tuple(TUNING), _RIVALS, _DEFAULTS | _NO_PENALTY, verdicts.outside, evaluate_every=4),
     # 10 minutes. Run it once, after the defaults are settled.
     "outside": Study(tuple(TEST), _RIVALS, _DEFAULTS, verdicts.outside, evaluate_every=4, timed=True),
-    # 22 minutes, and 7 for the candidate. The target allows --budget 1190, which takes 68.
+    # 18 minutes. The target allows --budget 1190, which takes 44.
     "gsm8k": Study(
         ("gsm8k",),
-        {"grpo": arms.GRPO._replace(rates=(5e-5, 1.5e-4, 4e-4), tuning_steps=64)},
-        _DEFAULTS | HOLD_ENTROPY,
+        {"grpo": arms.GRPO._replace(rates=(5e-5, 1.5e-4, 4e-4), tuning_steps=40)},
+        _DEFAULTS,
         verdicts.gsm8k,
         steps=100_000,
-        evaluate_every=64,
+        evaluate_every=40,
         seeds=(1,),
-        settings={"model.memory_limit_gib": 16, "training.reward_workers": 4},
+        settings={
+            "generation.temperature": 0.7,  # at 1, a batch has half as many right answers
+            "training.gradient_accumulation_steps": 4,
+            "model.memory_limit_gib": 32,
+            "training.reward_workers": 4,
+        },
         budget=420,
         pass_at=16,
     ),
-    # 6 minutes, and 3 for the candidate.
-    "spans": Study(
-        ("hamiltonian", "hypergraph"),
-        {"sequence": arms.SEQUENCE},
-        _DEFAULTS | BRANCHES,
-        verdicts.spans,
-        **_SHORT_AND_SMALL,
-    ),
+    # 3 minutes.
+    "spans": _SPANS,
+    # 2 minutes.
+    "spans-360m": _SPANS._replace(tasks=("hypergraph",), model="HuggingFaceTB/SmolLM2-360M-Instruct"),
     # 3 minutes.
     "ladder": Study(
         ("ladder",),
         {"flat": arms.FLAT},
-        {"tiers": arms.DEFAULTS, "adaptive": Arm(_ADAPTIVE)},
+        {"adaptive": Arm(_ADAPTIVE)},
         verdicts.ladder,
+        steps=176,
+        evaluate_every=22,
+        measure=verdicts.LADDER_TOP,
+    ),
+    # 3 minutes.
+    "short-ladder": Study(
+        ("short-ladder",),
+        {"flat": arms.FLAT, "open": arms.OPEN},
+        {"tiers": arms.DEFAULTS, "adaptive": Arm(_ADAPTIVE)},
         steps=128,
         evaluate_every=16,
-        measure=verdicts.LADDER_TOP,
+        measure=verdicts.SHORT_LADDER_TOP,
     ),
     # 2 minutes after `spans`, whose runs of the defaults it shares.
     "tree": Study(
@@ -57,11 +70,11 @@ STUDIES = {
         verdicts.tree,
         **_SHORT_AND_SMALL,
     ),
-    # 8 minutes. 10.2 GiB are 11 GB.
+    # 4 minutes, and as many for the candidate. 10.2 GiB are 11 GB.
     "wordings": Study(
         ("worded",),
         {},
-        _DEFAULTS,
+        _DEFAULTS | HOLD_ENTROPY,
         verdicts.wordings,
         model="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         steps=128,

@@ -107,15 +107,17 @@ TEST = {
 """Named before any training on them: the untrained 360M model solves each now and then. Choose nothing on them."""
 
 _GSM8K = {"reward": "math", "generation.max_tokens": 320}
+_WORDED = _built_in("hamiltonian", "system", 128, worded_rows)
 _WALL = _built_in("hamiltonian", "system", 128, wall_rows)
 TASKS = {
     **TUNING,
     **TEST,
-    "ladder": _gym("word_sequence_reversal:min_words=2..8:max_words=2..8", max_tokens=40, heldout=512),
+    "ladder": _gym("word_sequence_reversal:min_words=2..12:max_words=2..12", max_tokens=56, heldout=528),
+    "short-ladder": _gym("word_sequence_reversal:min_words=2..8:max_words=2..8", max_tokens=40, heldout=512),
     "hamiltonian": _built_in("hamiltonian", "system", 128, mechanics_rows),
     "hypergraph": _built_in("hypergraph", "difficulty", 192, hypergraph_rows),
     "padded": _built_in("hamiltonian", "system", 128, padded_rows),
-    "worded": _built_in("hamiltonian", "system", 128, worded_rows),
+    "worded": _WORDED._replace(tuning_rows=lambda: mechanics_rows("heldout")),
     "wall": _WALL._replace(settings=_WALL.settings | {"reward": "benchmarks.learning.rewards:hamiltonian_perfect"}),
     "gsm8k": Task(_GSM8K, gsm8k_rows, lambda: gsm8k_rows("tuning")),
     "gsm8k-tuning": Task(_GSM8K, gsm8k_tuning_rows),

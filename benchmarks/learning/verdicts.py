@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.learning.curves import Curve, Curves
 
-LADDER_TOP = "min_words=8"
+LADDER_TOP, SHORT_LADDER_TOP = "min_words=12", "min_words=8"
 COLLAPSE = "The run has collapsed"
 _FLAT = 0.02
 """A share solved that counts as nothing."""

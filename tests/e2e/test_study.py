@@ -12,7 +12,7 @@ import pytest
 from benchmarks.defaults import summary as defaults_summary
 from benchmarks.learning import arms, carried, recorded, study, trial, verdicts
 from benchmarks.learning.arm import Trial
-from benchmarks.learning.candidates import BRANCHES, HOLD_ENTROPY
+from benchmarks.learning.candidates import HOLD_ENTROPY
 from benchmarks.learning.curves import Curve
 from benchmarks.learning.plan import TIMING_SEED, Study
 from benchmarks.learning.recorder import Recorder
@@ -39,10 +39,11 @@ def config_of(task, arm, plan=None, overrides=()):
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_arm_spends_the_same_completions(name):
     plan = STUDIES[name]
+    shared = 256 if name == "gsm8k" else 64
     for label, arm in plan.arms.items():
         for group in [(f"algorithm.grpo.n={size}",) for size in arm.groups] or [()]:
             config = config_of(plan.tasks[0], arm, plan, group)
-            assert batch_of(config).completions == (16 if label.startswith("everything") else 64)
+            assert batch_of(config).completions == (16 if label.startswith("everything") else shared)
 
 
 def test_the_test_tasks_are_not_tuned_on():
@@ -233,7 +234,7 @@ def test_the_command_runs_an_arm_in_other_processes(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("arm", (BRANCHES | HOLD_ENTROPY).values(), ids=BRANCHES | HOLD_ENTROPY)
+@pytest.mark.parametrize("arm", HOLD_ENTROPY.values(), ids=HOLD_ENTROPY)
 def test_a_candidate_can_be_sent_to_a_worker_and_plugs_in(tmp_path, arm):
     one = Trial("padded", "", 1e-3, 1, 2, str(tiny_model(tmp_path / "model")), SMALL)
     stages = []
@@ -245,3 +246,17 @@ def test_a_candidate_can_be_sent_to_a_worker_and_plugs_in(tmp_path, arm):
             container.trainer().step(1)
             stages.append(len(container.credit().stages))
     assert stages[1] == stages[0] + 1
+
+
+@pytest.mark.long
+def test_the_flat_arm_draws_every_prompt_alike_where_the_defaults_do_not(tmp_path):
+    one = Trial("padded", "", 1e-3, 1, 2, str(tiny_model(tmp_path / "model")), SMALL)
+    priorities = {}
+    for name, arm in (("open", arms.OPEN), ("flat", arms.FLAT)):
+        rows = {"data.train_files": "task:hamiltonian/two_train"}
+        with open_container(trial.config_of(one, arm, STUDIES["ladder"], rows)) as container:
+            if arm.prepare:
+                arm.prepare(container)
+            reports = [container.trainer().step(step) for step in (1, 2)]
+            priorities[name] = {each.scored.rollout.draw.priority for report in reports for each in report.credit}
+    assert len(priorities["flat"]) == 1 < len(priorities["open"])

@@ -1,4 +1,4 @@
-"""Adds a candidate to a run's credit. Candidates keep no checkpointed state, so their runs are not for resuming."""
+"""Changes a run's credit. What is added has no checkpointed state, so a resumed run starts it afresh."""
 
 from collections.abc import Callable
 from functools import partial
