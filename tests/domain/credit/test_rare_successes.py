@@ -1,9 +1,10 @@
 """What the model seldom gets right counts for more, and is trained on again."""
 
 import pytest
+from msgspec.structs import replace
 
 from qgre.domain.frame import AlignedLossFrame, Normaliser
-from qgre.domain.records import Lesson, Replay
+from qgre.domain.records import Lesson, Prefix, Replay
 from tests.support.credit import advantages, assigner, restore, saved, scored
 
 HALVES = {"a": ((0, 2),), "b": ((2, 4),)}
@@ -128,3 +129,11 @@ def test_a_few_rambling_successes_do_not_stop_the_rehearsal_of_short_ones():
 def test_rehearsal_returns_when_answers_have_become_short_but_not_when_they_have_only_narrowed(resume):
     batches = among_failures(20, *LONG), among_failures(*[20] * 16), among_failures(*[5] * 9)
     assert rehearsed_costs(*batches, resume=resume) == [[], [], [5] * 9]
+
+
+def test_guided_successes_say_nothing_of_what_an_answer_costs():
+    def guided(one):
+        draw = replace(one.rollout.draw, prefix=Prefix((1,), 1))
+        return replace(one, rollout=replace(one.rollout, draw=draw))
+
+    assert rehearsed_costs([guided(one) for one in among_failures(20, *LONG)]) == [[20]]

@@ -55,16 +55,18 @@ class ReplayBuffer:
         batch.replays = [entry.replay for entry in due]
         batch.metrics["rehearsed"] = len(due)
         later = [entry for entry in due if entry.last_step > batch.step]
-        successes = [(sample, q, surprisal(sample, q)) for sample in batch.training for q in _surprises(sample)]
-        for sample, quality, cost in successes:
-            if not sample.draw.aided:
-                self.state.costs.setdefault(quality, Costs()).add(cost, self._max_surprisal)
-        new = {id(sample): sample for sample, quality, cost in successes if self._is_cheap(quality, cost)}
-        later += [Entry(_replay(sample), batch.step + self._steps) for sample in new.values()]
+        self._note_costs([sample for sample in batch.training if not sample.draw.aided])
+        new = (sample for sample in batch.training if any(self._is_cheap(sample, q) for q in _surprises(sample)))
+        later += [Entry(_replay(sample), batch.step + self._steps) for sample in new]
         self.state.entries = later[-max(1, round(LARGEST_SHARE * len(batch.samples))) :]
 
-    def _is_cheap(self, quality: str, cost: float) -> bool:
-        return cost <= self._max_surprisal and not self.state.costs.get(quality, Costs()).too_high
+    def _note_costs(self, samples: list[Sample]) -> None:
+        for sample in samples:
+            for quality in _surprises(sample):
+                self.state.costs.setdefault(quality, Costs()).add(surprisal(sample, quality), self._max_surprisal)
+
+    def _is_cheap(self, sample: Sample, quality: str) -> bool:
+        return surprisal(sample, quality) <= self._max_surprisal and not self.state.costs.get(quality, Costs()).too_high
 
 
 def _surprises(sample: Sample) -> list[str]:
