@@ -13,7 +13,6 @@ from benchmarks.learning.curves import Curve, Curves, plot, read_curves, table
 from benchmarks.learning.studies import STUDIES
 from benchmarks.learning.verdicts import LADDER_TOP, SHORT_LADDER_TOP, best_of, rival_in
 
-_SPANS = {"defaults": "The defaults", "sequence": "No spans"}
 _ABLATION = {
     ("hamiltonian", "score"): {
         "spans:defaults": "The defaults",
@@ -41,8 +40,10 @@ _ABLATION = {
         "options:original-v1": "The same, with `version: 1`",
     },
     ("hypergraph", "score"): {
-        **{f"spans:{arm}": label for arm, label in _SPANS.items()},
-        **{f"spans-360m:{arm}": f"{label}, on 360M" for arm, label in _SPANS.items()},
+        "spans:defaults": "The defaults",
+        "spans:sequence": "No spans",
+        "spans-360m:defaults": "The defaults, on 360M",
+        "spans-360m:sequence": "No spans, on 360M",
     },
     ("ladder", LADDER_TOP): {"ladder:adaptive": "Adaptive tiers", "ladder:flat": "Even draws"},
     ("short-ladder", SHORT_LADDER_TOP): {

@@ -55,29 +55,34 @@ class ReplayBuffer:
         batch.replays = [entry.replay for entry in due]
         batch.metrics["rehearsed"] = len(due)
         later = [entry for entry in due if entry.last_step > batch.step]
-        self._note_costs([sample for sample in batch.training if not sample.draw.aided])
-        new = (sample for sample in batch.training if any(self._is_cheap(sample, q) for q in _surprises(sample)))
+        surprises = [(sample, _surprises(sample)) for sample in batch.training]
+        for sample, costs in surprises:
+            if not sample.draw.aided:
+                self._note(costs)
+        new = (sample for sample, costs in surprises if any(self._is_cheap(q, cost) for q, cost in costs.items()))
         later += [Entry(_replay(sample), batch.step + self._steps) for sample in new]
         self.state.entries = later[-max(1, round(LARGEST_SHARE * len(batch.samples))) :]
 
-    def _note_costs(self, samples: list[Sample]) -> None:
-        for sample in samples:
-            for quality in _surprises(sample):
-                self.state.costs.setdefault(quality, Costs()).add(surprisal(sample, quality), self._max_surprisal)
+    def _note(self, costs: dict[str, float]) -> None:
+        for quality, cost in costs.items():
+            self.state.costs.setdefault(quality, Costs()).add(cost, self._max_surprisal)
 
-    def _is_cheap(self, sample: Sample, quality: str) -> bool:
-        return surprisal(sample, quality) <= self._max_surprisal and not self.state.costs.get(quality, Costs()).too_high
+    def _is_cheap(self, quality: str, cost: float) -> bool:
+        return cost <= self._max_surprisal and not self.state.costs.get(quality, Costs()).too_high
 
 
-def _surprises(sample: Sample) -> list[str]:
-    """A hinted success is no surprise, and imitating one that was cut off would teach the model to run on."""
+def _surprises(sample: Sample) -> dict[str, float]:
+    """The surprisal of each quality that succeeded unexpectedly.
+
+    A hinted success is no surprise, and imitating one that was cut off would teach the model to run on.
+    """
     if sample.draw.hints or sample.rollout.completion.finish_reason != "stop" or max(sample.token_advantages) <= 0:
-        return []
-    return [
-        q
+        return {}
+    return {
+        q: surprisal(sample, q)
         for q in sample.trained_on
         if sample.weight(q) > 0 and (sample.scores[q] - sample.baselines[q]) / sample.range(q).width > SURPRISE
-    ]
+    }
 
 
 def _replay(sample: Sample) -> Replay:
