@@ -1,6 +1,7 @@
 #!/bin/sh
 # The `gsm8k` workload carried, on policy, and on both peers: one JSON line each. Compare `completions_per_second`.
 # It needs what benchmarks/gpu.sh needs. Without GSM8K's training file, problems are generated. MODEL may name a copy.
+# TRL takes 98 GiB in two micro-batches: on a smaller card, name more in TRL_MICRO_BATCHES.
 #     TRL_1_20=/tmp/trl benchmarks/gsm8k.sh [FILE]
 set -eu
 data=${1:+$(realpath "$1")}
@@ -14,4 +15,4 @@ bench --set model.memory_limit_gib=44 --steps 20
 bench --set model.memory_limit_gib=32 --set generation.max_staleness=0 --steps 8
 python benchmarks/peers/unsloth_vllm.py --model "$model" --workload gsm8k --warmup 2 --steps 8 ${data:+--data "$data"}
 PYTHONPATH=$TRL_1_20 python benchmarks/peers/trl_vllm.py --model "$model" --workload gsm8k --warmup 2 --steps 8 \
-    --micro-batches 2 ${data:+--data "$data"}
+    --micro-batches "${TRL_MICRO_BATCHES:-2}" ${data:+--data "$data"}

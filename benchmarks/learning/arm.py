@@ -32,5 +32,3 @@ class Trial(NamedTuple):
     steps: int
     model: str
     overrides: tuple[str, ...] = ()
-    budget: float | None = None
-    """Seconds of training after which it ends."""

@@ -32,8 +32,6 @@ class Study(NamedTuple):
     settings: Settings = {}  # noqa: RUF012  (never changed)
     timed: bool = False
     """Seconds come from a short run of each arm that has the device to itself."""
-    budget: float | None = None
-    """A reported run ends after so many seconds, unless its steps end first. It has the device to itself."""
     pass_at: int | None = None
     overrides: tuple[str, ...] = ()
 
@@ -56,7 +54,7 @@ def trials_of(study: Study, task: str, name: str, results: Results) -> list[Tria
             if any(trial not in results for trial in stage):
                 return stage
             best = max(stage, key=lambda trial: _later_half(results[trial]))
-    return [best._replace(seed=seed, steps=arm.steps or study.steps, budget=study.budget) for seed in study.seeds]
+    return [best._replace(seed=seed, steps=arm.steps or study.steps) for seed in study.seeds]
 
 
 def timings_of(study: Study, trials: list[Trial]) -> list[Trial]:

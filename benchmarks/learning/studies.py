@@ -21,22 +21,23 @@ STUDIES = {
     "tuning": Study(tuple(TUNING), _RIVALS, _DEFAULTS | _NO_PENALTY, verdicts.outside, evaluate_every=4),
     # 10 minutes. Run it once, after the defaults are settled.
     "outside": Study(tuple(TEST), _RIVALS, _DEFAULTS, verdicts.outside, evaluate_every=4, timed=True),
-    # 18 minutes. The target allows --budget 1190, which takes 44.
+    # 15 minutes.
     "gsm8k": Study(
         ("gsm8k",),
-        {"grpo": arms.GRPO._replace(rates=(5e-5, 1.5e-4, 4e-4), tuning_steps=40)},
+        {"grpo": arms.GRPO._replace(rates=(1e-4, 2e-4, 4e-4), tuning_steps=40)},
         _DEFAULTS,
         verdicts.gsm8k,
-        steps=100_000,
-        evaluate_every=40,
+        steps=400,
+        evaluate_every=80,
         seeds=(1,),
         settings={
-            "generation.temperature": 0.7,  # at 1, a batch has half as many right answers
             "training.gradient_accumulation_steps": 4,
-            "model.memory_limit_gib": 32,
+            "training.lr_scheduler": "linear",
+            "training.save_freq": 80,
+            "model.memory_limit_gib": 16,
             "training.reward_workers": 4,
         },
-        budget=420,
+        timed=True,
         pass_at=16,
     ),
     # 3 minutes.

@@ -3,7 +3,7 @@
     python -m benchmarks.learning.study FOLDER STUDY[:ARM]...
 
 studies.py says what each study compares and costs. A finished run is one line of FOLDER/TASK.jsonl and is not repeated,
-and one that was stopped resumes from its checkpoint. After a change to QGRE's method or defaults, use a new FOLDER.
+and a long one that was stopped resumes from its checkpoint. After a change to QGRE's method or defaults, use a new FOLDER.
 """
 
 import argparse
@@ -25,7 +25,7 @@ def conduct(study: Study, arms: list[str], folder: Path, pool: Executor, workers
         due = [trial for stage in stages for trial in stage + timings_of(study, stage) if trial not in done]
         if not due:
             return
-        shared = [trial for trial in due if not (trial.seed == TIMING_SEED or trial.budget)]
+        shared = [trial for trial in due if trial.seed != TIMING_SEED]
         together = shared or due[:1]
         start = partial(run, study=study, folder=folder, sharing=min(workers, len(together)))
         jobs = [(folder / f"{trial.task}.jsonl", partial(start, trial, study.arms[trial.arm])) for trial in together]
@@ -46,7 +46,6 @@ def adjusted(study: Study, options: argparse.Namespace) -> Study:
     return study._replace(
         model=options.model or study.model,
         seeds=tuple(options.seeds or study.seeds),
-        budget=study.budget and (options.budget or study.budget),
         overrides=tuple(options.overrides),
     )
 
@@ -57,10 +56,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("chosen", nargs="+", metavar="STUDY[:ARM]", help=", ".join(STUDIES))
     parser.add_argument("--workers", type=int, default=8, help="runs that share the device")
     parser.add_argument("--summary", action="store_true", help="run nothing")
-    parser.add_argument("--model", help="in place of the study's own, as are the next three")
+    parser.add_argument("--model", help="in place of the study's own, as are the next two")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--seeds", type=int, nargs="+", choices=range(1, 100), metavar="SEED")
-    parser.add_argument("--budget", type=float, metavar="SECONDS")
     parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY.PATH=VALUE")
     options = parser.parse_intermixed_args(arguments)
     chosen: dict[str, list[str]] = {}

@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import time
-from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -20,14 +19,14 @@ from qgre.app.training.evaluate import means
 from qgre.app.training.interrupts import Interrupts
 from qgre.app.wiring.container import Container, evaluator_of, open_container
 from qgre.app.wiring.training import launch
-from qgre.domain.errors import QgreError, StopTraining, UserError
-from qgre.domain.reports import Event
+from qgre.domain.errors import QgreError, UserError
 
 _COMMON: Settings = {
     "model.dtype": "bfloat16",
     "model.memory_limit_gib": 5,
     "training.reward_workers": 1,
     "training.reward_timeout": 120,  # on a busy machine, a timeout would change the result
+    "training.save_freq": 0,
     "training.keep_checkpoints": 1,
 }
 _PASS_AT_K_PROMPTS = 256
@@ -39,7 +38,6 @@ def config_of(trial: Trial, arm: Arm, study: Study, more: Settings | None = None
         "training.seed": trial.seed,
         "training.total_steps": trial.steps,
         "training.eval_freq": 0 if trial.seed == TIMING_SEED else study.evaluate_every,
-        "training.save_freq": study.evaluate_every if trial.budget else 0,
     }
     layers = (_COMMON, TASKS[trial.task].settings, plan, study.settings, arm.settings, more or {})
     overrides = [override for layer in layers for override in overrides_of(layer)]
@@ -52,14 +50,14 @@ def run(trial: Trial, arm: Arm, study: Study, folder: Path, sharing: int = 1) ->
     scratch.mkdir(parents=True, exist_ok=True)
     recorder = Recorder(TASKS[trial.task], scratch / "record.json")
     config = config_of(trial, arm, study, {"logging.output_dir": str(scratch / "run")} | _write_rows(trial, scratch))
-    samples = study.pass_at if trial.seed != TUNING_SEED else None
+    samples = study.pass_at if trial.seed not in (TUNING_SEED, TIMING_SEED) else None
     with open_container(config) as container:
         container.metrics.override(recorder)
         if arm.prepare:
             arm.prepare(container)
         if samples and not recorder.record.pass_at_k:
             recorder.record.pass_at_k["untrained"] = _pass_at(samples, container)
-        stopped = _train(container, recorder, trial.budget)
+        stopped = _train(container, recorder)
         if samples:
             recorder.record.pass_at_k["trained"] = _pass_at(samples, container)
         engine = next(path for path in container.engine().paths if path.startswith("engine"))
@@ -68,11 +66,11 @@ def run(trial: Trial, arm: Arm, study: Study, folder: Path, sharing: int = 1) ->
     return trial._asdict() | facts | recorder.result()
 
 
-def _train(container: Container, recorder: Recorder, budget: float | None) -> str | None:
+def _train(container: Container, recorder: Recorder) -> str | None:
     """Returns the message of a watchdog that stopped the run: that is a result too."""
     interrupts = Interrupts()
     try:
-        launch(container, interrupts=interrupts, callbacks=[partial(_keep_to, budget, recorder)] if budget else [])
+        launch(container, interrupts=interrupts)
     except QgreError as error:
         is_full = error.__context__ or str(error).startswith("Out of memory")
         if isinstance(error, UserError) or is_full or not recorder.record.steps:
@@ -82,11 +80,6 @@ def _train(container: Container, recorder: Recorder, budget: float | None) -> st
         signal.signal(interrupts.received, signal.SIG_DFL)
         signal.raise_signal(interrupts.received)
     return None
-
-
-def _keep_to(budget: float, recorder: Recorder, event: Event) -> None:
-    if recorder.seconds >= budget:
-        raise StopTraining
 
 
 def _pass_at(samples: int, container: Container) -> float:

@@ -187,8 +187,9 @@ def test_carrying_must_match_a_run_that_learnt(fresh, stale, met):
 
 @pytest.mark.long
 def test_a_run_that_was_cut_short_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
-    one = Trial("padded", "defaults", 1e-3, 1, 6, str(tiny_model(tmp_path / "model")), SMALL, budget=1e6)
-    plan, publish, stepped = STUDIES["padded"]._replace(evaluate_every=2), Recorder.publish, []
+    one = Trial("padded", "defaults", 1e-3, 1, 6, str(tiny_model(tmp_path / "model")), SMALL)
+    plan = STUDIES["padded"]._replace(evaluate_every=2, settings={"training.save_freq": 2})
+    publish, stepped = Recorder.publish, []
 
     def fail_once(recorder, event):
         publish(recorder, event)
