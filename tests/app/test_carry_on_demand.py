@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from qgre.app.wiring.carrying import describe_carrying
 from qgre.domain.episodes import RequestSeed
 from qgre.domain.records import Completion
 from tests.app.test_carry import rollouts_of
@@ -15,8 +16,10 @@ LONG_TAIL, BRIEF = 0.005, 0.3
 
 
 class OnAGpu(Rambler):
+    decoding_rows = None
+
     def engine(self):
-        return replace(super().engine(), suggested_staleness=3)
+        return replace(super().engine(), suggested_staleness=3, decoding_rows=self.decoding_rows)
 
     def generate(self, contexts, sampling, seed):
         assert not self.rows
@@ -29,9 +32,10 @@ class OnAGpu(Rambler):
         return Completion(tokens, self._logprobs(self.served, context, tokens), "stop" if STOP in tokens else "length")
 
 
-def train(run, hazard, steps=4, staleness="auto", **keys):
+def train(run, hazard, steps=4, staleness="auto", rows=None, **keys):
     generation, training = {"max_staleness": staleness, "max_tokens": 400}, {"total_steps": steps, "save_freq": 2}
     fake = OnAGpu(hazard=hazard, pace=0.02)
+    fake.decoding_rows = rows
     run.train(fake=fake, generation=generation, training=training, data={"train_batch_size": 8}, **keys)
     return [report.metrics.get("carried_completions", 0) for report in run.log.steps]
 
@@ -42,6 +46,29 @@ def train(run, hazard, steps=4, staleness="auto", **keys):
 )
 def test_rows_are_carried_only_after_a_long_tail_unless_the_config_decides(tmp_path, hazard, staleness, carried):
     assert train(FakeRun(tmp_path), hazard, staleness=staleness) == carried
+
+
+@pytest.mark.parametrize(
+    ("rows", "staleness", "carried"), [(20, "auto", 12), (13, "auto", 5), (8, "auto", 0), (4, "auto", 0), (8, 3, 12)]
+)
+def test_no_more_rows_are_in_flight_than_the_decoder_takes_unless_the_config_decides(
+    tmp_path, rows, staleness, carried
+):
+    assert train(FakeRun(tmp_path), LONG_TAIL, staleness=staleness, rows=rows)[1:] == [carried] * 3
+
+
+@pytest.mark.parametrize(("samples", "told"), [(2, "96 completions"), (5, "95 completions"), (8, "nothing is carried")])
+def test_start_up_says_how_many_are_carried_in_whole_groups(samples, told):
+    config = config_of(data={"train_batch_size": 32}, algorithm={"mode": "grpo", "grpo": {"n": samples}})
+    [line] = describe_carrying(config, replace(OnAGpu().engine(), decoding_rows=256))
+    assert told in line
+
+
+def test_a_checkpoints_rows_are_trained_on_though_the_decoder_has_no_room_to_carry_more(tmp_path):
+    run = FakeRun(tmp_path)
+    train(run, LONG_TAIL)
+    assert train(run, LONG_TAIL, steps=7, rows=8)[3:] == [12, 5, 0, 0]
+    assert [report.metrics.get("stale_fraction", 0) > 0 for report in run.log.steps[4:]] == [True, True, False]
 
 
 def test_when_the_tail_goes_the_carried_rows_are_still_trained_on(tmp_path):

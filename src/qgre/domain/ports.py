@@ -182,6 +182,8 @@ class Engine(Struct, frozen=True):
     """Over the weights of `sampler`. Without one, turns are sampled in batches, and each reads its context anew."""
     suggested_staleness: int = 0
     """What `generation.max_staleness: auto` allows. Carrying pays only where more rows hardly slow a decoding pass."""
+    decoding_rows: int | None = None
+    """The most that a pass takes, if there is a limit. `auto` keeps no more in flight, since the rest would queue."""
 
 
 class Answer(Struct, frozen=True):

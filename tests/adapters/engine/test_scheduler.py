@@ -75,6 +75,10 @@ def assert_each_drew_as_if_alone(scheduler, outputs):
         assert torch.equal(together.kept.sort().values, alone.kept.sort().values)
 
 
+def test_the_engine_says_how_many_rows_it_decodes_at_once(engine):
+    assert engine.decoding_rows == engine.sampler.capacity.rows == 256
+
+
 @pytest.mark.parametrize("backend", NATIVE)
 def test_sampler_and_trainer_agree_on_every_turn(backend, tiny):
     sampling = replace(SAMPLING, repetition_penalty=1.0)

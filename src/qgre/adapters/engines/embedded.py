@@ -62,9 +62,10 @@ def assemble(config: Config, sampling: Sampling, model: LoraModel, memory: Memor
         f"engine: torch on {place}, {precision}; kernels: {ops_name}",
         f"decoding: {decoding}; weight sync: {strategy}",
     )
-    scheduler = NativeScheduler(sampler) if isinstance(sampler, NativeSampler) else None
-    staleness = suggest_staleness(config, graphs)
-    return replace(trainer.engine(sampler, weights, paths), scheduler=scheduler, suggested_staleness=staleness)
+    engine = replace(trainer.engine(sampler, weights, paths), suggested_staleness=suggest_staleness(config, graphs))
+    if isinstance(sampler, NativeSampler):
+        return replace(engine, scheduler=NativeScheduler(sampler), decoding_rows=sampler.capacity.rows)
+    return engine
 
 
 def suggest_staleness(config: Config, graphs: bool) -> int:

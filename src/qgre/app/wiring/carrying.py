@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from msgspec.structs import asdict
 
 from qgre.app.config import Config
-from qgre.app.training.batches import Batches, BatchSize, OnPolicy
+from qgre.app.training.batches import Batches, OnPolicy
 from qgre.app.training.carry.batches import CarryingBatches
 from qgre.app.training.rollouts import Generator
 from qgre.app.training.streams import Streams
@@ -36,7 +36,7 @@ def compose_batches(
         streams,
         curriculum,
         size=size,
-        extra_groups=_extra(size, staleness, engine.scheduler),
+        extra_groups=_extra(config, engine, engine.scheduler),
         max_staleness=staleness,
         on_demand=not config.generation.staleness,
         settings=f"{size.prompts} x {size.samples}, {drawn_under}",
@@ -46,15 +46,15 @@ def compose_batches(
 
 def describe_carrying(config: Config, engine: Engine) -> tuple[str, ...]:
     """For the lines that start-up prints."""
-    size, staleness = batch_of(config), _staleness(config, engine)
-    if not staleness:
+    if not (staleness := _staleness(config, engine)):
         return ()
     if engine.scheduler is None:
         return (
             "Warning: generation.max_staleness has no effect: this sampler cannot pause a row, so every step is "
             "on policy. The torch engine's own decoder can, and so can generation.servers.",
         )
-    extra = _extra(size, staleness, engine.scheduler) * size.samples
+    if not (extra := _extra(config, engine, engine.scheduler) * batch_of(config).samples):
+        return (f"max_staleness: auto; nothing is carried: a batch fills the decoder's {engine.decoding_rows} rows",)
     carried = f"{extra} completions are carried from each step into the next"
     if config.generation.staleness:
         return (f"max_staleness: {staleness}; {carried}",)
@@ -66,5 +66,10 @@ def _staleness(config: Config, engine: Engine) -> int:
     return config.generation.staleness or (engine.suggested_staleness if left_to_the_engine else 0)
 
 
-def _extra(size: BatchSize, staleness: int, scheduler: Scheduler) -> int:
-    return extra_groups(size.prompts, staleness, scheduler.overlaps)
+def _extra(config: Config, engine: Engine, scheduler: Scheduler) -> int:
+    """In groups. Rows that queue for a place in the decoder save no pass, and are still prefilled again."""
+    size = batch_of(config)
+    extra = extra_groups(size.prompts, _staleness(config, engine), scheduler.overlaps)
+    if config.generation.staleness or engine.decoding_rows is None:
+        return extra
+    return max(0, min(extra, engine.decoding_rows // size.samples - size.prompts))
