@@ -59,6 +59,9 @@ def test_an_option_is_reported_until_it_has_what_it_needs(key, value, needs):
     [
         ("algorithm.reward_range", [0, 3], {"algorithm.mode": "grpo"}),
         ("algorithm.reward_aggregation", "sum_then_normalize", {"reward": "math"}),
+        ("algorithm.spo.exploration_bonus", 2, {"algorithm.mode": "grpo"}),
+        ("algorithm.spo.exploration_bonus", 2, {"algorithm.credit": "sequence"}),
+        ("algorithm.spo.exploration_bonus", 2, {"algorithm.credit": "regions"}),
         ("algorithm.clip_ratio_high", 0.5, {"algorithm.loss_type": "cispo"}),
         ("algorithm.clip_ratio_low", 0.5, {"algorithm.loss_type": "cispo"}),
         ("algorithm.length_shaping", "gr3", {"algorithm.length_shaping_alpha": 0}),

@@ -52,6 +52,9 @@ class SpoConfig(Section, frozen=True, kw_only=True):
         NonNegative, about("A success is not rehearsed if it, or the usual one, costs more nats; 0 is no limit.")
     ] = 24.0
     confidence_penalty: Annotated[NonNegative, about("A wrong answer loses this × its own probability.")] = 2.0
+    exploration_bonus: Annotated[
+        NonNegative, about("Keeps a span uncertain while its quality hardly ever succeeds. Try 2.")
+    ] = 0.0
 
 
 class GrpoConfig(Section, frozen=True, kw_only=True):

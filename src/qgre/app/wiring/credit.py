@@ -15,13 +15,14 @@ from qgre.domain.credit.confidence import ConfidencePenalty
 from qgre.domain.credit.critic import CriticBaselines
 from qgre.domain.credit.egrs import Egrs
 from qgre.domain.credit.eric import Eric
+from qgre.domain.credit.exploration import Exploration
 from qgre.domain.credit.family_baselines import FamilyBaselines
 from qgre.domain.credit.filters import SkipQuietRollouts, mask_truncated, skip_quiet_groups
 from qgre.domain.credit.frontier import Frontier
 from qgre.domain.credit.grpo import GroupBaselines
 from qgre.domain.credit.guidance import Beginning, Guidance, PrefixTransfer
 from qgre.domain.credit.hints import HintExtractor, Hints
-from qgre.domain.credit.idle import needs_column, needs_places, needs_probes, needs_turns
+from qgre.domain.credit.idle import needs_column, needs_places, needs_probes, needs_spans, needs_turns
 from qgre.domain.credit.length import AcrossVisits, BrevityBonus, Gr3, LengthPenalty, within_groups
 from qgre.domain.credit.locked import LockedCredit
 from qgre.domain.credit.ownership import OwnRegions, own_spans
@@ -106,6 +107,8 @@ class _Recipe:
         if self.hints and (egrs := self.config.egrs).hint_transfer:
             advantage = egrs.hint_transfer * self.algorithm.advantage_scale
             yield HintTransfer(advantage, egrs.reward_threshold, self._has(t.LOCKED_CREDIT))
+        if self._has(t.EXPLORATION):
+            yield Exploration(self.algorithm.spo.exploration_bonus * self.algorithm.advantage_scale)
         if self._has(t.REHEARSAL):
             spo = self.algorithm.spo
             yield self._keep("rehearsal", ReplayBuffer(spo.rehearsal_steps, spo.rehearsal_max_surprisal or inf))
@@ -204,6 +207,8 @@ class _Recipe:
             yield needs_probes()
         if self._has(t.TURN_CREDIT):
             yield needs_turns()
+        if self._has(t.EXPLORATION):
+            yield needs_spans()
         if algorithm.credit == "spans":
             yield needs_places("algorithm.credit")
         elif self._has(t.REGIONS):

@@ -52,6 +52,14 @@ def needs_turns() -> IdleWarning:
     )
 
 
+def needs_spans() -> IdleWarning:
+    return IdleWarning(
+        lambda sample: bool(sample.owned),
+        "algorithm.spo.exploration_bonus has had no effect so far: no quality had a span of its own. "
+        "Return spans from the reward, or choose a segmenter.",
+    )
+
+
 def needs_places(key: str) -> IdleWarning:
     return IdleWarning(
         _has_places,
