@@ -1,14 +1,12 @@
 #!/bin/sh
-# `short` on the shapes of Gemma 3 1B, Gemma 4 E2B and Qwen3.5-2B, one JSON line each: on the native path, through
-# transformers, and on Unsloth. Nothing else may use the card. It needs the `unsloth` extra, and for Unsloth to be at
-# its best on Qwen3.5, causal-conv1d.
+# `short` on the shapes of Gemma 3 1B, Gemma 4 E2B and Qwen3.5-2B, one JSON line each: on the native path and on Unsloth.
+# Nothing else may use the card. It needs the `unsloth` extra, and for Unsloth's best on Qwen3.5, causal-conv1d.
 set -eu
 cd "$(dirname "$0")/.."
 models=${XDG_CACHE_HOME:-$HOME/.cache}/qgre/bench
 
 compare() {
     python -m qgre bench --json --workload "$1" --set model.engine=torch --steps 3
-    python -m qgre bench --json --workload "$1" --set model.engine=torch --set model.fast_inference=false --steps 1
     python benchmarks/peers/unsloth_generate.py --model "$models/$2-endless" --workload "$1" --warmup 2 --steps 1
 }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # The `gsm8k` workload carried, on policy, and on both peers: one JSON line each. Compare `completions_per_second`.
 # It needs what benchmarks/gpu.sh needs. Without GSM8K's training file, problems are generated. MODEL may name a copy.
-# TRL takes 98 GiB in two micro-batches: on a smaller card, name more in TRL_MICRO_BATCHES.
+# Nothing else may use the card. TRL takes 98 GiB in two micro-batches: on a smaller one, set TRL_MICRO_BATCHES higher.
 #     TRL_1_20=/tmp/trl benchmarks/gsm8k.sh [FILE]
 set -eu
 data=${1:+$(realpath "$1")}

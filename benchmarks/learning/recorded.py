@@ -44,6 +44,7 @@ _ABLATION = {
         "spans:sequence": "No spans",
         "spans-360m:defaults": "The defaults, on 360M",
         "spans-360m:sequence": "No spans, on 360M",
+        "spans-360m:exploration": "An exploration bonus of 2, on 360M",
     },
     ("ladder", LADDER_TOP): {"ladder:adaptive": "Adaptive tiers", "ladder:flat": "Even draws"},
     ("short-ladder", SHORT_LADDER_TOP): {
@@ -59,7 +60,7 @@ _ABLATION = {
         "guidance:no-transfer": "Guidance, with `transfer: 0`",
         "guidance:supervised": "Supervised training",
     },
-    ("worded", "perfect"): {"wordings:defaults": "The defaults"},
+    ("worded", "perfect"): {"wordings:defaults": "The defaults", "wordings:exploration": "An exploration bonus of 2"},
 }
 
 
@@ -85,6 +86,17 @@ def outside(curves: Curves) -> str:
 
 
 def gsm8k(arms: dict[str, Curve]) -> str:
+    def row(name: str, curve: Curve) -> list[str]:
+        passes = "{untrained:.2f}, then {trained:.2f}".format_map(curve.results[0]["pass_at_k"])
+        scores = (curve.cell(completions=each, digits=3) for each in curve.completions)
+        return [name, *scores, f"{curve.seconds[-1]:.0f}", passes]
+
+    _, *spent = arms["defaults"].completions
+    header = "Arm", "Untrained", *(f"After {each:,}" for each in spent), "GPU seconds", "pass@16"
+    return table(header, (row(name, curve) for name, curve in arms.items()))
+
+
+def carrying(arms: dict[str, Curve]) -> str:
     def row(name: str, curve: Curve) -> list[str]:
         return [name, *(curve.cell(completions=each) for each in curve.completions), curve.cell("tokens", digits=0)]
 
@@ -116,7 +128,8 @@ def lengths(arms: dict[str, Curve]) -> str:
 def tables(folder: Path) -> list[str]:
     return [
         outside(curves_of(folder, "outside")),
-        gsm8k(curves_of(folder, "carried")[carried.TASK]),
+        gsm8k(curves_of(folder, "gsm8k")["gsm8k"]),
+        carrying(curves_of(folder, "carried")[carried.TASK]),
         ablation(folder),
         lengths(curves_of(folder, "padded")["padded"]),
     ]

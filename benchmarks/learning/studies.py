@@ -2,13 +2,13 @@
 
 from benchmarks.learning import arms, carried, padded, verdicts
 from benchmarks.learning.arm import Arm
-from benchmarks.learning.candidates import HOLD_ENTROPY
 from benchmarks.learning.plan import SMALLEST, Study
 from benchmarks.learning.tasks import TEST, TUNING
 
 _RIVALS = {"grpo": arms.GRPO, "maxrl": arms.MAXRL}
 _DEFAULTS = {"defaults": arms.DEFAULTS}
 _NO_PENALTY = {"no-penalty": Arm({"algorithm.spo.confidence_penalty": 0})}
+_EXPLORATION = {"exploration": Arm({"algorithm.spo.exploration_bonus": 2})}
 _GUIDED = {"guidance.solution_column": "solution"}
 _ADAPTIVE = {"training.curriculum": "adaptive"}
 _SHORT_AND_SMALL = {"model": SMALLEST, "steps": 48, "evaluate_every": 6}
@@ -21,16 +21,17 @@ STUDIES = {
     "tuning": Study(tuple(TUNING), _RIVALS, _DEFAULTS | _NO_PENALTY, verdicts.outside, evaluate_every=4),
     # 10 minutes. Run it once, after the defaults are settled.
     "outside": Study(tuple(TEST), _RIVALS, _DEFAULTS, verdicts.outside, evaluate_every=4, timed=True),
-    # 15 minutes.
+    # 20 minutes.
     "gsm8k": Study(
         ("gsm8k",),
         {"grpo": arms.GRPO._replace(rates=(1e-4, 2e-4, 4e-4), tuning_steps=40)},
         _DEFAULTS,
         verdicts.gsm8k,
-        steps=400,
+        steps=320,
         evaluate_every=80,
         seeds=(1,),
         settings={
+            "generation.max_staleness": 3,
             "training.gradient_accumulation_steps": 4,
             "training.lr_scheduler": "linear",
             "training.save_freq": 80,
@@ -42,8 +43,10 @@ STUDIES = {
     ),
     # 3 minutes.
     "spans": _SPANS,
-    # 2 minutes.
-    "spans-360m": _SPANS._replace(tasks=("hypergraph",), model="HuggingFaceTB/SmolLM2-360M-Instruct"),
+    # 3 minutes.
+    "spans-360m": _SPANS._replace(
+        tasks=("hypergraph",), contenders=_DEFAULTS | _EXPLORATION, model="HuggingFaceTB/SmolLM2-360M-Instruct"
+    ),
     # 3 minutes.
     "ladder": Study(
         ("ladder",),
@@ -71,15 +74,15 @@ STUDIES = {
         verdicts.tree,
         **_SHORT_AND_SMALL,
     ),
-    # 4 minutes, and as many for the candidate. 10.2 GiB are 11 GB.
+    # 8 minutes. 10.2 GiB are 11 GB.
     "wordings": Study(
         ("worded",),
         {},
-        _DEFAULTS | HOLD_ENTROPY,
+        _DEFAULTS | _EXPLORATION,
         verdicts.wordings,
         model="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         steps=128,
-        evaluate_every=16,
+        evaluate_every=32,
         measure="perfect",
         settings={"model.load_in_4bit": True, "model.memory_limit_gib": 10.2},
     ),

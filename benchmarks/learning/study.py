@@ -2,8 +2,8 @@
 
     python -m benchmarks.learning.study FOLDER STUDY[:ARM]...
 
-studies.py says what each study compares and costs. A finished run is one line of FOLDER/TASK.jsonl and is not repeated,
-and a long one that was stopped resumes from its checkpoint. After a change to QGRE's method or defaults, use a new FOLDER.
+studies.py says what each study compares and costs. A finished run is one line of FOLDER/TASK.jsonl and is not repeated.
+A stopped one resumes, if its study saves checkpoints. After a change to QGRE's method or defaults, use a new FOLDER.
 """
 
 import argparse

@@ -12,7 +12,6 @@ import pytest
 from benchmarks.defaults import summary as defaults_summary
 from benchmarks.learning import arms, carried, recorded, study, trial, verdicts
 from benchmarks.learning.arm import Trial
-from benchmarks.learning.candidates import HOLD_ENTROPY
 from benchmarks.learning.curves import Curve
 from benchmarks.learning.plan import TIMING_SEED, Study
 from benchmarks.learning.recorder import Recorder
@@ -21,6 +20,7 @@ from benchmarks.learning.studies import STUDIES
 from benchmarks.learning.summary import summarise
 from benchmarks.learning.tasks import PADDING, SKILLS, TASKS, TEST, TUNING
 from qgre.adapters.config_file import load_config
+from qgre.app.config import value_of
 from qgre.app.wiring.compose import batch_of
 from qgre.app.wiring.container import open_container
 from qgre.domain.frame import AlignedLossFrame
@@ -61,6 +61,14 @@ def test_the_example_and_the_starter_are_the_recipe_that_was_studied(path):
         assert getattr(example, section) == getattr(studied, section)
     result = recorded.curves_of(RESULTS, "options")["hamiltonian"]["hints"].results[0]
     assert (example.training.lr, example.training.total_steps) == (result["lr"], result["steps"])
+
+
+def test_the_example_in_other_words_is_the_arm_that_was_studied():
+    example, _ = load_config(ROOT / "examples/hamiltonian/worded.yaml")
+    plan = STUDIES["wordings"]
+    studied = trial.config_of(Trial("worded", "", "auto", 1, plan.steps, plan.model), plan.arms["exploration"], plan)
+    for key in ("generation", "algorithm", "model.path", "model.load_in_4bit", "training.lr", "training.total_steps"):
+        assert value_of(example, key) == value_of(studied, key)
 
 
 def test_the_manual_shows_the_recorded_results(tmp_path):
@@ -235,25 +243,10 @@ def test_the_command_runs_an_arm_in_other_processes(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("arm", HOLD_ENTROPY.values(), ids=HOLD_ENTROPY)
-def test_a_candidate_can_be_sent_to_a_worker_and_plugs_in(tmp_path, arm):
-    one = Trial("padded", "", 1e-3, 1, 2, str(tiny_model(tmp_path / "model")), SMALL)
-    stages = []
-    for each in (arms.DEFAULTS, pickle.loads(pickle.dumps(arm))):
-        rows = {"data.train_files": "task:hamiltonian/two_train"}
-        with open_container(trial.config_of(one, each, STUDIES["options"], rows)) as container:
-            if each.prepare:
-                each.prepare(container)
-            container.trainer().step(1)
-            stages.append(len(container.credit().stages))
-    assert stages[1] == stages[0] + 1
-
-
-@pytest.mark.long
 def test_the_flat_arm_draws_every_prompt_alike_where_the_defaults_do_not(tmp_path):
     one = Trial("padded", "", 1e-3, 1, 2, str(tiny_model(tmp_path / "model")), SMALL)
     priorities = {}
-    for name, arm in (("open", arms.OPEN), ("flat", arms.FLAT)):
+    for name, arm in (("open", arms.OPEN), ("flat", pickle.loads(pickle.dumps(arms.FLAT)))):  # as a worker gets it
         rows = {"data.train_files": "task:hamiltonian/two_train"}
         with open_container(trial.config_of(one, arm, STUDIES["ladder"], rows)) as container:
             if arm.prepare:
