@@ -1,4 +1,4 @@
-"""Changes a run's credit. What is added has no checkpointed state, so a resumed run starts it afresh."""
+"""Changes a run's credit in a way that no config key does."""
 
 from collections.abc import Callable
 from functools import partial

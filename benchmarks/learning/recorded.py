@@ -4,7 +4,7 @@ python -m benchmarks.learning.recorded FOLDER [--plot curves.png]
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 from pathlib import Path
 
@@ -86,22 +86,26 @@ def outside(curves: Curves) -> str:
 
 
 def gsm8k(arms: dict[str, Curve]) -> str:
-    def row(name: str, curve: Curve) -> list[str]:
-        passes = "{untrained:.2f}, then {trained:.2f}".format_map(curve.results[0]["pass_at_k"])
-        scores = (curve.cell(completions=each, digits=3) for each in curve.completions)
-        return [name, *scores, f"{curve.seconds[-1]:.0f}", passes]
-
-    _, *spent = arms["defaults"].completions
-    header = "Arm", "Untrained", *(f"After {each:,}" for each in spent), "GPU seconds", "pass@16"
-    return table(header, (row(name, curve) for name, curve in arms.items()))
+    columns = {
+        "GPU seconds": lambda curve: f"{curve.seconds[-1]:.0f}",
+        "pass@16": lambda curve: "{untrained:.2f}, then {trained:.2f}".format_map(curve.results[0]["pass_at_k"]),
+    }
+    return _at_each_evaluation("Arm", arms, columns, digits=3)
 
 
 def carrying(arms: dict[str, Curve]) -> str:
-    def row(name: str, curve: Curve) -> list[str]:
-        return [name, *(curve.cell(completions=each) for each in curve.completions), curve.cell("tokens", digits=0)]
+    return _at_each_evaluation("Rollouts", arms, {"Tokens at the end": lambda curve: curve.cell("tokens", digits=0)})
 
-    _, *spent = arms["carried"].completions
-    header = "Rollouts", "Untrained", *(f"After {each:,}" for each in spent), "Tokens at the end"
+
+def _at_each_evaluation(
+    title: str, arms: dict[str, Curve], last_columns: dict[str, Callable[[Curve], str]], digits: int = 2
+) -> str:
+    def row(name: str, curve: Curve) -> list[str]:
+        scores = (curve.cell(completions=each, digits=digits) for each in curve.completions)
+        return [name, *scores, *(cell(curve) for cell in last_columns.values())]
+
+    _, *spent = next(iter(arms.values())).completions
+    header = title, "Untrained", *(f"After {each:,}" for each in spent), *last_columns
     return table(header, (row(name, curve) for name, curve in arms.items()))
 
 

@@ -76,8 +76,6 @@ HINTS = _keys(
     switch=every(EGRS, on("egrs.hint_enabled")),
 )
 HINT_COLUMNS = _keys("egrs.hint_extractor_mapping", HINTS, one_of("egrs.hint_extractor", "generic"))
-_REGIONAL = every(one_of("credit", "regions"), _SEGMENTS)
-EXPLORATION = _switch("spo.exploration_bonus", SPO, so(either(SPANS, _REGIONAL), "no quality has a span of its own"))
 _GUIDANCE = _switch("guidance.solution_column guidance.*")
 FAMILY_COLUMN = _switch("spo.family_column", either(one_of("spo.baseline", "family"), HINTS, _GUIDANCE))
 
@@ -99,12 +97,13 @@ _PLACES = _keys(
     "sequence_credit", so(every(other_than("credit", "sequence"), _several_qualities, _several_regions), _FLAT)
 )
 _TOKENS_DIFFER = every(_PLACES, so(other_than("sequence_credit", 1), _FLAT))
+REGIONS = _keys("step_region_map", one_of("credit", "auto", "regions"), _SEGMENTS)
+EXPLORATION = _switch("spo.exploration_bonus", SPO, so(either(SPANS, REGIONS), "no quality has a span of its own"))
 _OWNERS_MATTER = either(_TOKENS_DIFFER, CRITIC, EGRS, EXPLORATION)  # those also ask which tokens a quality owns
 _EPISODES = either(on("environment"), on("tools"))
 _TURNS = _keys("turn_credit", _EPISODES, other_than("generation.max_turns", 1), other_than("credit", "sequence"))
 TURN_CREDIT = every(_TURNS, on("turn_credit"))
 TRACES = _switch("lambda_return", lambda config: TURN_CREDIT(config) and _TOKENS_DIFFER(config))
-REGIONS = _keys("step_region_map", one_of("credit", "auto", "regions"), _SEGMENTS)
 _keys("credit", _OWNERS_MATTER, switch=one_of("credit", "spans", "regions"))
 _MAPS = when(
     lambda c: {*c.algorithm.step_region_map} & {*(c.algorithm.step_qualities or [1])}, "its steps have no qualities"
