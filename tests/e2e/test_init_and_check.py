@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+import yaml
 from click.testing import CliRunner
 
 from qgre.adapters.datasets import read_rows
@@ -17,6 +18,8 @@ from qgre.adapters.engines.model.plan import plan_model
 from qgre.cli import main
 from qgre.domain.records import Sampling
 from tests.support.tiny import tiny_config, tiny_model
+
+PHASES = "algorithm.step_qualities={1: [q_kinetic], 2: [q_potential]}"
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +89,27 @@ def test_a_mistyped_command_gets_the_nearest():
 def test_check_warns_of_a_template_option_that_is_never_read(weightless):
     qgre("init", "project")
     assert "never reads 'enable_thinkin'" in check(weightless, "data.chat_template_kwargs.enable_thinkin=false").stdout
+
+
+@pytest.mark.parametrize(
+    ("version", "overrides", "warns"),
+    [
+        (1, [PHASES], True),
+        (3, [PHASES], True),
+        (4, [PHASES], False),
+        (4, [PHASES, "algorithm.locked_credit=0"], True),
+        (3, [PHASES, "algorithm.locked_credit=2"], False),
+        (3, [PHASES, "algorithm.credit=sequence"], False),
+        (3, [], False),
+    ],
+)
+def test_check_warns_of_phases_that_leave_later_parts_unjudged(version, overrides, warns, weightless):
+    qgre("init", "project", "--task", "hamiltonian")
+    config = Path("project/config.yaml")
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"version": version}))
+    result = check(weightless, *overrides)
+    assert result.exit_code == 0, result.output
+    assert ("Warning: This run has phases, and algorithm.locked_credit is 0" in result.stdout) == warns
 
 
 def test_init_never_overwrites_and_then_writes_nothing():

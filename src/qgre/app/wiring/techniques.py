@@ -118,7 +118,8 @@ _PHASES = when(
     lambda c: sum(map(bool, c.algorithm.step_qualities.values())) > 1, "algorithm.step_qualities has one step"
 )
 FRONTIER = _switch("frontier_amplification", _keys("training.mastery_threshold", so(_PHASES, "there is no next phase")))
-LOCKED_CREDIT = _switch("locked_credit", so(_PHASES, "no quality is locked"), other_than("credit", "sequence"))
+LOCKS_PARTS = every(so(_PHASES, "no quality is locked"), other_than("credit", "sequence"))
+LOCKED_CREDIT = _switch("locked_credit", LOCKS_PARTS)
 
 # Length
 SHORT = _switch("min_completion_tokens", so(other_than("min_completion_tokens", 1), "no completion is too short"))

@@ -25,6 +25,7 @@ from qgre.app.wiring.compose import batch_of
 from qgre.app.wiring.container import Container, evaluator_of, open_container
 from qgre.app.wiring.episodes import with_objects
 from qgre.app.wiring.evaluations import evaluation_decisions, inert_patience, plan_evaluations
+from qgre.app.wiring.hazards import hazards
 from qgre.app.wiring.inert import inert_options
 from qgre.app.wiring.settle import decisions
 from qgre.app.wiring.way_back import way_back
@@ -150,7 +151,8 @@ def run_preflight(container: Container, *, reward: bool = True) -> list[Notice]:
     if grader and (runner := container.runner()):
         grader = TrialEpisodes(grader, runner)
     guided = solutions.check(container.dataset().train) if (solutions := container.solutions()) else []
-    return guided + preflight(
+    notices = [*hazards(container.requested()), *guided]
+    return notices + preflight(
         container.requested(),
         reward=grader,
         tokenizer=container.tokenizer(),
