@@ -160,6 +160,15 @@ def test_a_reward_that_stops_loading_gives_errors_until_it_is_mended(obedient, t
         assert rewards_of(reward.grade([answer("pass")])) == [1]
 
 
+@pytest.fixture
+def _interruptible():
+    """A background job inherits an ignored Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("_interruptible")
 def test_an_interrupted_batch_leaves_no_late_reply(obedient):
     with closing(open_reward(obedient, workers=1)) as reward:
         with pytest.raises(KeyboardInterrupt):
