@@ -1,7 +1,8 @@
 #!/bin/sh
 # The `gsm8k` workload carried, on policy, and on both peers: one JSON line each. Compare `completions_per_second`.
 # It needs what benchmarks/gpu.sh needs. Without GSM8K's training file, problems are generated. MODEL may name a copy.
-# Nothing else may use the card. TRL takes 98 GiB in two micro-batches: on a smaller one, set TRL_MICRO_BATCHES higher.
+# Nothing else may use the card, and the peers need an H200's memory: Unsloth can take over 84 GiB, and TRL takes 98.
+# A TRL_MICRO_BATCHES above 2 lowers TRL's.
 #     TRL_1_20=/tmp/trl benchmarks/gsm8k.sh [FILE]
 set -eu
 data=${1:+$(realpath "$1")}
