@@ -101,11 +101,11 @@ def _at_each_evaluation(
     title: str, arms: dict[str, Curve], last_columns: dict[str, Callable[[Curve], str]], digits: int = 2
 ) -> str:
     def row(name: str, curve: Curve) -> list[str]:
-        scores = (curve.cell(completions=each, digits=digits) for each in curve.completions)
+        scores = (curve.cell(completions=each, digits=digits) if each in curve.completions else "" for each in spent)
         return [name, *scores, *(cell(curve) for cell in last_columns.values())]
 
-    _, *spent = next(iter(arms.values())).completions
-    header = title, "Untrained", *(f"After {each:,}" for each in spent), *last_columns
+    spent = max((curve.completions for curve in arms.values()), key=len)
+    header = title, "Untrained", *(f"After {each:,}" for each in spent[1:]), *last_columns
     return table(header, (row(name, curve) for name, curve in arms.items()))
 
 

@@ -21,21 +21,20 @@ STUDIES = {
     "tuning": Study(tuple(TUNING), _RIVALS, _DEFAULTS | _NO_PENALTY, verdicts.outside, evaluate_every=4),
     # 10 minutes. Run it once, after the defaults are settled.
     "outside": Study(tuple(TEST), _RIVALS, _DEFAULTS, verdicts.outside, evaluate_every=4, timed=True),
-    # 20 minutes.
+    # 25 minutes.
     "gsm8k": Study(
         ("gsm8k",),
-        {"grpo": arms.GRPO._replace(rates=(1e-4, 2e-4, 4e-4), tuning_steps=40)},
+        {"grpo": arms.GRPO._replace(rates=(1e-4, 2e-4, 4e-4, 8e-4), steps=320, tuning_steps=40)},
         _DEFAULTS,
         verdicts.gsm8k,
-        steps=320,
-        evaluate_every=80,
+        steps=640,
+        evaluate_every=160,
         seeds=(1,),
         settings={
-            "generation.max_staleness": 3,
             "training.gradient_accumulation_steps": 4,
             "training.lr_scheduler": "linear",
             "training.save_freq": 80,
-            "model.memory_limit_gib": 16,
+            "model.memory_limit_gib": 24,  # enough to keep the KV cache between steps
             "training.reward_workers": 4,
         },
         timed=True,
