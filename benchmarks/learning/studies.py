@@ -8,7 +8,7 @@ from benchmarks.learning.tasks import TEST, TUNING
 _RIVALS = {"grpo": arms.GRPO, "maxrl": arms.MAXRL}
 _DEFAULTS = {"defaults": arms.DEFAULTS}
 _NO_PENALTY = {"no-penalty": Arm({"algorithm.spo.confidence_penalty": 0})}
-_EXPLORATION = {"exploration": Arm({"algorithm.spo.exploration_bonus": 2})}
+_EXPLORATION = Arm({"algorithm.spo.exploration_bonus": 2})
 _GUIDED = {"guidance.solution_column": "solution"}
 _ADAPTIVE = {"training.curriculum": "adaptive"}
 _SHORT_AND_SMALL = {"model": SMALLEST, "steps": 48, "evaluate_every": 6}
@@ -21,10 +21,10 @@ STUDIES = {
     "tuning": Study(tuple(TUNING), _RIVALS, _DEFAULTS | _NO_PENALTY, verdicts.outside, evaluate_every=4),
     # 10 minutes. Run it once, after the defaults are settled.
     "outside": Study(tuple(TEST), _RIVALS, _DEFAULTS, verdicts.outside, evaluate_every=4, timed=True),
-    # 25 minutes.
+    # 35 minutes. GRPO's steps are quicker, so it has more of them.
     "gsm8k": Study(
         ("gsm8k",),
-        {"grpo": arms.GRPO._replace(rates=(1e-4, 2e-4, 4e-4, 8e-4), steps=320, tuning_steps=40)},
+        {"grpo": arms.GRPO._replace(rates=(1e-4, 2e-4, 4e-4, 8e-4), steps=960, tuning_steps=40)},
         _DEFAULTS,
         verdicts.gsm8k,
         steps=640,
@@ -44,7 +44,9 @@ STUDIES = {
     "spans": _SPANS,
     # 3 minutes.
     "spans-360m": _SPANS._replace(
-        tasks=("hypergraph",), contenders=_DEFAULTS | _EXPLORATION, model="HuggingFaceTB/SmolLM2-360M-Instruct"
+        tasks=("hypergraph",),
+        contenders=_DEFAULTS | {"exploration": _EXPLORATION},
+        model="HuggingFaceTB/SmolLM2-360M-Instruct",
     ),
     # 3 minutes.
     "ladder": Study(
@@ -73,11 +75,11 @@ STUDIES = {
         verdicts.tree,
         **_SHORT_AND_SMALL,
     ),
-    # 8 minutes. 10.2 GiB are 11 GB.
+    # 11 minutes. 10.2 GiB are 11 GB.
     "wordings": Study(
         ("worded",),
         {},
-        _DEFAULTS | _EXPLORATION,
+        _DEFAULTS | {"exploration": _EXPLORATION._replace(steps=256)},
         verdicts.wordings,
         model="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         steps=128,

@@ -1,4 +1,4 @@
-# SmolLM2-1.7B-Instruct learns the eight families without hints, in 11 GB. The held-out problems are in other words.
+# SmolLM2-1.7B-Instruct trains on the eight families without hints, in 11 GB. The held-out problems are in other words.
 #   qgre train --config examples/hamiltonian/worded.yaml
 reward: hamiltonian
 
@@ -18,7 +18,7 @@ algorithm:
   spo: {family_column: system, exploration_bonus: 2}
 
 training:
-  total_steps: 128
+  total_steps: 256
   eval_freq: 32
 
 logging:

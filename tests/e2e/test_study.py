@@ -13,7 +13,7 @@ from benchmarks.defaults import summary as defaults_summary
 from benchmarks.learning import arms, carried, recorded, study, trial, verdicts
 from benchmarks.learning.arm import Trial
 from benchmarks.learning.curves import Curve
-from benchmarks.learning.plan import TIMING_SEED, Study
+from benchmarks.learning.plan import TIMING_SEED, Study, trials_of
 from benchmarks.learning.recorder import Recorder
 from benchmarks.learning.rewards import GRADERS, hamiltonian_perfect
 from benchmarks.learning.studies import STUDIES
@@ -66,7 +66,8 @@ def test_the_example_and_the_starter_are_the_recipe_that_was_studied(path):
 def test_the_example_in_other_words_is_the_arm_that_was_studied():
     example, _ = load_config(ROOT / "examples/hamiltonian/worded.yaml")
     plan = STUDIES["wordings"]
-    studied = trial.config_of(Trial("worded", "", "auto", 1, plan.steps, plan.model), plan.arms["exploration"], plan)
+    first, *_ = trials_of(plan, "worded", "exploration", {})
+    studied = trial.config_of(first, plan.arms["exploration"], plan)
     for key in ("generation", "algorithm", "model.path", "model.load_in_4bit", "training.lr", "training.total_steps"):
         assert value_of(example, key) == value_of(studied, key)
 
